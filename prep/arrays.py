@@ -1,0 +1,87 @@
+"""Moves between Arrow and NumPy that several steps share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Int64s = NDArray[np.int64]
+Tokens = NDArray[np.unsignedinteger[Any]]
+T = TypeVar("T", bound=np.generic)
+
+
+def offsets_of(lengths: Int64s) -> Int64s:
+    """Return where each of these lengths starts when they lie end to end, and then the total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def string_buffers(texts: pa.LargeStringArray) -> tuple[Int64s, NDArray[np.uint8]]:
+    """Return views of an array's offsets and bytes."""
+    _, offsets, data = texts.buffers()
+    if not len(texts):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    return (
+        np.frombuffer(offsets, np.int64, len(texts) + 1, texts.offset * 8),
+        np.frombuffer(data or b"", np.uint8),
+    )
+
+
+def as_binary(values: NDArray[Any], offsets: Int64s) -> pa.LargeBinaryArray:
+    """View runs of numbers as byte strings, which Arrow gathers and joins at the speed of memcpy."""
+    buffers = [None, pa.py_buffer(offsets * values.itemsize), pa.py_buffer(values)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def from_binary(runs: pa.LargeBinaryArray, dtype: np.dtype[T]) -> NDArray[T]:
+    """Undo `as_binary`: return the numbers of all runs, end to end."""
+    offsets, data = string_buffers(runs)
+    return data[offsets[0] : offsets[-1]].view(dtype)
+
+
+def merge_adjacent(starts: Int64s, stops: Int64s, gap: int = 0) -> tuple[Int64s, Int64s]:
+    """Join sorted ranges that lie at most `gap` apart."""
+    if not len(starts):
+        return starts, stops
+    apart = starts[1:] - stops[:-1] > gap
+    return starts[np.r_[True, apart]], stops[np.r_[apart, True]]
+
+
+def one_array(column: pa.ChunkedArray) -> pa.Array:
+    """Return a column in one piece, without the copy that `combine_chunks` always makes."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def regroup(
+    tables: Iterable[pa.Table], weigh: Callable[[pa.Table], Int64s], limit: int
+) -> Iterator[pa.Table]:
+    """Cut a stream of rows anew: each table ends with the row that takes its weight to `limit`.
+
+    The cuts depend on the rows alone, not on how they arrived, so they may decide bytes.
+    """
+    held: list[pa.Table] = []
+    room = limit
+    for table in tables:
+        weights = offsets_of(weigh(table))
+        start = 0
+        while (stop := int(np.searchsorted(weights, weights[start] + room))) <= len(table):
+            yield concat([*held, table.slice(start, stop - start)])
+            held, room, start = [], limit, stop
+        if start < len(table):
+            held.append(table.slice(start))
+            room -= int(weights[-1] - weights[start])
+    if held:
+        yield concat(held)
+
+
+def concat(tables: Sequence[pa.Table]) -> pa.Table:
+    """Join tables; a column that only some of them have is null in the others."""
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, object]) -> pa.Table:
+    """Add these columns, or put them in place of those with their names."""
+    return pa.table({name: table[name] for name in table.column_names} | dict(columns))

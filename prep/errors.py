@@ -1,0 +1,18 @@
+"""The two errors that reach a user as a message rather than a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """The config or the input is wrong. The message names the cause and the remedy; the command exits 2."""
+
+
+class JobError(Exception):
+    """The job failed through no fault of its config or input; the command exits 1."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """Return a sentence that suggests the nearest choice, with a space before it, or nothing."""
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,35 @@
+"""datatrove's tokenized files, which nanotron trains on: raw tokens, document ends, and a description."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from prep.formats.format import Companion, Documents, Flat, Shape
+
+SAVED_TOKENIZER = "tokenizer"
+"""Stands for a tokenizer that has no Hub id. Relative, since an output's place decides no bytes."""
+METRIC_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
+
+
+def loadable_name(tokenizer: str | None) -> str:
+    """Return what `AutoTokenizer` is to load, given the tokenizer's name in the manifest."""
+    return tokenizer if tokenizer and ":" not in tokenizer else SAVED_TOKENIZER
+
+
+def for_people(tokens: int) -> str:
+    """Round to three figures, as in `12.3 MT`."""
+    figures = ((f"{tokens / 1000**power:#.3g}", prefix) for power, prefix in enumerate(METRIC_PREFIXES))
+    return next(f"{number.rstrip('.')} {prefix}T" for number, prefix in figures if "e" not in number)
+
+
+def _ends(shape: Shape, documents: Documents) -> Iterator[bytes]:
+    for rows in documents.read("offset", "tokens"):
+        yield (np.asarray(rows["offset"]) + np.asarray(rows["tokens"])).astype("<u8").tobytes()
+
+
+def _metadata(shape: Shape, documents: Documents) -> Iterator[bytes]:
+    width = np.dtype(shape.dtype).itemsize
+    yield f"{loadable_name(shape.tokenizer)}|{width}\n{shape.tokens}\n{for_people(shape.tokens)}".encode()
+
+
+DATATROVE = Flat(".ds", companions=(Companion(".ds.index", _ends), Companion(".ds.metadata", _metadata)))

@@ -1,0 +1,34 @@
+"""Dolma's layout, which OLMo-core trains on: raw tokens under the name `.npy`, and a table of documents."""
+
+import csv
+import io
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.formats.format import Companion, Documents, Flat, Shape
+
+
+def _table(shape: Shape, documents: Documents) -> Iterator[bytes]:
+    """Start, end, id, file and line. A document with no id goes by its number: `17`, or `web/17`."""
+    for rows in documents.read("offset", "tokens", "document", "id", "file", "row", "source"):
+        number = rows["document"].cast(pa.string())
+        name = pc.coalesce(rows["id"], pc.binary_join_element_wise(rows["source"], number, "/"), number)
+        columns = (
+            rows["offset"],
+            pc.add(rows["offset"], rows["tokens"]),
+            _on_one_line(name),
+            _on_one_line(rows["file"]),
+            pc.add(rows["row"], 1),
+        )
+        csv.writer(text := io.StringIO()).writerows(zip(*(c.to_pylist() for c in columns), strict=True))
+        yield text.getvalue().encode()
+
+
+def _on_one_line(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """OLMo-core takes each line for a document, whatever the quotes say."""
+    return pc.replace_substring(pc.replace_substring(values, "\n", r"\n"), "\r", r"\r")
+
+
+OLMO = Flat(".npy", companions=(Companion(".csv.gz", _table),))

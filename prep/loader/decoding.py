@@ -1,0 +1,100 @@
+"""From ids to text, with the tokenizer that an output stores.
+
+Loading a whole tokenizer takes up to seconds, nearly all of it for the merges. Decoding needs only the
+tokens' names and the `decoder` step, so only those are loaded.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple, SupportsIndex
+
+import orjson
+from tokenizers import Tokenizer
+
+from prep.errors import UserError
+from prep.loader import relay
+from prep.loader.shards import ListedFile
+from prep.output.manifest import Json, Manifest
+from prep.tokenizer.byte_level import spelt_bytes
+
+TOKENIZER_JSON = "tokenizer/tokenizer.json"
+MOST_TOKENS_IN_A_PIECE = 16
+_MERGES = re.compile(rb',\s*"merges":\s*\[')
+_ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
+_NO_MODEL = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+
+
+class Piece(NamedTuple):
+    """One token's text; or that of several, where a character's bytes are spread over them."""
+
+    ids: list[int]
+    text: str
+
+
+class Decoder:
+    def __init__(self, tokenizer_json: bytes) -> None:
+        stated = _without_merges(tokenizer_json)
+        vocabulary, added = stated["model"]["vocab"], stated.get("added_tokens") or ()
+        if isinstance(vocabulary, dict):
+            self._names = dict(zip(vocabulary.values(), vocabulary, strict=True))
+        else:  # Unigram lists names and scores.
+            self._names = {id_: name for id_, (name, _) in enumerate(vocabulary)}
+        self._names |= {token["id"]: token["content"] for token in added}
+        self.special_ids = frozenset(token["id"] for token in added if token["special"])
+        step = Tokenizer.from_buffer(
+            orjson.dumps({"model": _NO_MODEL, "decoder": stated.get("decoder")})
+        ).decoder
+        self._join = step.decode if step else " ".join
+
+    @classmethod
+    def of(cls, uri: str, manifest: Manifest) -> "Decoder":
+        file = ListedFile(uri, next(file for file in manifest.files if file.name == TOKENIZER_JSON))
+        try:
+            return cls(bytes(relay.read(file.entry().uri)))
+        except orjson.JSONDecodeError:
+            raise file.damaged("is not JSON") from None
+
+    def decode(self, ids: Iterable[SupportsIndex]) -> str:
+        try:
+            return str(self._join([self._names[int(id_)] for id_ in ids]))
+        except KeyError as error:
+            raise UserError(
+                f"The output's tokenizer has no id {error}. If a shard holds it, run `shardmill verify`."
+            ) from None
+
+    def spelling(self, id_: int) -> str:
+        """Return a token's text as it stands within a text. Part of a character is given as bytes."""
+        text, name = self.decode([id_, id_]).removeprefix(self.decode([id_])), str(self._names[id_])
+        if "\N{REPLACEMENT CHARACTER}" in text and (data := spelt_bytes(name)):
+            return _ESCAPED_BYTE.sub(
+                lambda byte: f"<0x{byte[1].upper()}>", data.decode(errors="backslashreplace")
+            )
+        return text or name
+
+    def pieces(self, ids: Sequence[int]) -> Iterator[Piece]:
+        """Cut the text of these ids at the tokens' ends.
+
+        A token alone can decode otherwise than in a text, without its leading space for one. So each is
+        decoded after the piece before it.
+        """
+        before: list[int] = []
+        held: list[int] = []
+        for count, id_ in enumerate(ids, 1):
+            held.append(id_)
+            text = self.decode(before + held)
+            is_unfinished = text.endswith("\N{REPLACEMENT CHARACTER}") and len(held) < MOST_TOKENS_IN_A_PIECE
+            if not is_unfinished or count == len(ids):
+                known = self.decode(before)
+                yield Piece(held, text.removeprefix(known) if text.startswith(known) else self.decode(held))
+                before, held = held, []
+
+
+def _without_merges(data: bytes) -> Json:
+    """Parse a `tokenizer.json`; only up to the merges, if they come last, as they usually do."""
+    if merges := _MERGES.search(data):
+        with suppress(orjson.JSONDecodeError):
+            stated: Json = orjson.loads(data[: merges.start()] + b"}}")
+            if {"decoder", "added_tokens"} <= stated.keys() and "vocab" in stated.get("model", ()):
+                return stated
+    return dict(orjson.loads(data))

@@ -1,0 +1,128 @@
+"""The loader's way to storage, which also works in a forked process, such as a DataLoader's worker.
+
+The buckets' client does not survive a fork: a child that calls it waits for ever, and can stall its parent
+too. So such a child starts a fresh process, which makes the requests for it.
+"""
+
+import itertools
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
+
+from prep import storage
+from prep.errors import JobError
+from prep.output.manifest import Manifest
+from prep.storage.ranged import RangedFile
+
+BUCKETS = ("s3", "gs", "az")
+REQUESTS_AT_ONCE = 16
+Result = TypeVar("Result")
+
+
+def stat(uri: str) -> storage.Entry | None:
+    return _call(storage.stat, uri)
+
+
+def read(uri: str, start: int = 0, stop: int | None = None) -> storage.Bytes:
+    return _call(storage.read, uri, start, stop)
+
+
+def open_file(entry: storage.Entry) -> BinaryIO:
+    if _relay_for(entry.uri):
+        return RangedFile(partial(read, entry.uri), entry.size, ()).buffered()
+    return storage.open_file(entry)
+
+
+def load_manifest(uri: str) -> Manifest:
+    return _call(Manifest.load, uri)
+
+
+class _Relay:
+    """Starts its process on the first call. That process ends when this one does."""
+
+    def __init__(self) -> None:
+        self._lock, self._numbers = threading.Lock(), itertools.count()
+        self._waiting: dict[int, Future[Any]] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        future: Future[Result] = Future()
+        with self._lock:
+            self._process = process = self._process or self._start()
+            assert process.stdin
+            self._waiting[number := next(self._numbers)] = future
+            with suppress(BrokenPipeError):  # The listener reports that.
+                process.stdin.write(pickle.dumps((number, function, arguments)))
+                process.stdin.flush()
+        return future.result()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
+        pipe = subprocess.PIPE
+        # In a session of its own, so that Ctrl-C brings no second traceback.
+        process = subprocess.Popen(
+            [sys.executable, "-c", code], stdin=pipe, stdout=pipe, start_new_session=True
+        )
+        threading.Thread(target=self._listen, args=[process.stdout], daemon=True).start()
+        return process
+
+    def _listen(self, answers: BinaryIO) -> None:
+        try:
+            while True:
+                number, result, error = pickle.load(answers)
+                future = self._waiting.pop(number)
+                future.set_exception(error) if error else future.set_result(result)
+        except Exception as cause:
+            with self._lock:
+                for future in self._waiting.values():
+                    future.set_exception(JobError(f"The process that reads the bucket has ended: {cause}"))
+                self._waiting, self._process = {}, None
+
+
+def serve() -> None:
+    """The fresh process's whole life."""
+    answers, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
+    os.dup2(2, 1)  # Whatever a library prints must not land among the answers.
+
+    def answer(number: int, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+        try:
+            result = function(*arguments)
+            data = pickle.dumps((number, bytes(result) if isinstance(result, memoryview) else result, None))
+        except Exception as error:
+            data = pickle.dumps((number, None, error))
+        with lock:
+            answers.write(data)
+            answers.flush()
+
+    pool = ThreadPoolExecutor(REQUESTS_AT_ONCE)
+    with suppress(EOFError):
+        while True:
+            pool.submit(answer, *pickle.load(sys.stdin.buffer))
+    os._exit(0)  # Nobody waits for what is still being fetched.
+
+
+_relay: _Relay | None = None
+
+
+def _after_fork() -> None:
+    global _relay
+    _relay = _Relay() if "obstore" in sys.modules else None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _relay_for(uri: str) -> _Relay | None:
+    return _relay if storage.scheme_of(uri) in BUCKETS else None
+
+
+def _call(function: Callable[..., Result], uri: str, *arguments: object) -> Result:
+    relay = _relay_for(uri)
+    return relay.call(function, uri, *arguments) if relay else function(uri, *arguments)

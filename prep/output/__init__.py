@@ -1,0 +1,1 @@
+"""The write and publish steps, and what reads a finished output."""

@@ -1,0 +1,57 @@
+"""Writing the files that a manifest lists, and taking their sizes and hashes on the way."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from prep import storage
+from prep.output.lease import Lease
+from prep.recipe import SplitName
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    name: str
+    split: SplitName | None
+    """None, like `tokens`, for a file that is not a shard."""
+    tokens: int | None
+    bytes: int
+    sha256: str
+
+
+class Measured:
+    """A sink that takes the size and the hash of what passes through it."""
+
+    closed = False  # Arrow asks.
+
+    def __init__(self, write: Callable[[storage.Bytes], int]) -> None:
+        self._write = write
+        self.size = 0
+        self.hash = hashlib.sha256()
+
+    def write(self, data: storage.Bytes, /) -> int:
+        self.hash.update(data)
+        self.size += len(data)
+        return self._write(data)
+
+
+class OutputFiles:
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self.records: list[FileRecord] = []
+
+    @contextmanager
+    def create(
+        self, name: str, split: SplitName | None = None, tokens: int | None = None
+    ) -> Iterator[Measured]:
+        with storage.create(storage.join(self._lease.output_uri, name)) as sink:
+            measured = Measured(sink.write)
+            yield measured
+            self._lease.check()
+        self.records.append(FileRecord(name, split, tokens, measured.size, measured.hash.hexdigest()))
+
+    @storage.redone_if_broken
+    def write(self, name: str, data: storage.Bytes) -> None:
+        with self.create(name) as sink:
+            sink.write(data)

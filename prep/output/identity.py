@@ -1,0 +1,118 @@
+"""What makes two jobs the same job, and how to tell a user where they differ."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+
+import orjson
+
+from prep.feeds import Feed
+from prep.fingerprint import fingerprint
+from prep.output.manifest import Json, Manifest
+from prep.recipe import Recipe, Source
+from prep.tokenizer.spec import TokenizerSpec
+
+MOST_DIFFERENCES_SHOWN = 6
+PLACES = ("path", "val_path", "exclude", "revision")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The first three go in the manifest, so they name no place and no time."""
+
+    recipe: Json
+    input: Json
+    tokenizer: Json
+    versions: list[str]
+    """Of the input files. They go in `run.json`."""
+    tokenizer_files: dict[str, str]
+    """The sha256 of each. The config among them gives the pad token and the default length of a row."""
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, feeds: Sequence[Feed], tokenizer: TokenizerSpec, trained_on: str | None
+    ) -> "Identity":
+        code = {feed.name: feed.steps.function_fingerprint for feed in feeds}
+        mixture = {
+            each.name: {"place": place, "weight": each.weight, "max_passes": each.max_passes}
+            | _without_places(each.source, code[each.name])
+            for place, each in enumerate(recipe.mixture)
+        }
+        sources = {"source": _without_places(recipe.source, code.get(None)), "mixture": mixture}
+        settings = orjson.loads(orjson.dumps(asdict(recipe) | sources))
+        # The pinned input and the tokenizer's hash say what these were used to find.
+        del settings["tokenizer"]["name"], settings["tokenizer"]["revision"]
+        files = [
+            {"name": file.name, "split": file.split, "bytes": file.entry.size, "source": feed.name}
+            for feed in feeds
+            for file in feed.input.files
+        ]
+        commits = {name: commit for feed in feeds for name, commit in (feed.input.commits or {}).items()}
+        about_tokenizer = {
+            "name": tokenizer.name,
+            "sha256": tokenizer.definition.sha256,
+            "id_limit": tokenizer.id_limit,
+            "before": list(tokenizer.before),
+            "after": list(tokenizer.after),
+            "trained_on": trained_on,
+        }
+        versions = [file.entry.version for feed in feeds for file in feed.input.files]
+        hashes = {name: hashlib.sha256(data).hexdigest() for name, data in tokenizer.files.items()}
+        return cls(settings, {"commits": commits or None, "files": files}, about_tokenizer, versions, hashes)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self)
+
+    def differences(self, manifest: Manifest, versions: list[str] | None) -> list[str]:
+        """Say how a finished output's job differs from this one. A new commit of the same files does not."""
+        found = list(islice(self._differences(manifest, versions), MOST_DIFFERENCES_SHOWN + 1))
+        return found if len(found) <= MOST_DIFFERENCES_SHOWN else [*found[:-1], "and more"]
+
+    def _differences(self, manifest: Manifest, versions: list[str] | None) -> Iterator[str]:
+        yield from _changed_settings(manifest.recipe, self.recipe)
+        if any(manifest.tokenizer[key] != self.tokenizer[key] for key in ("sha256", "before", "after")):
+            yield f"the tokenizer was {_describe(manifest.tokenizer)}, and is {_describe(self.tokenizer)}"
+        else:
+            for stored in manifest.files:
+                if self.tokenizer_files.get(stored.name, stored.sha256) != stored.sha256:
+                    yield f"{stored.name} has changed"
+        then, now = manifest.input["files"], self.input["files"]
+        if then != now:
+            yield from list(_changed_files(then, now)) or ["the input files are in another order"]
+        elif versions:
+            for file, old, new in zip(now, versions, self.versions, strict=False):
+                if old != new:
+                    yield f"the input {file['name']} has been modified, or copied anew"
+
+
+def _without_places(source: Source, function_code: str | None) -> Json:
+    settings = {key: value for key, value in asdict(source).items() if key not in PLACES}
+    settings["normalize"]["function_code"] = function_code
+    return settings
+
+
+def _changed_settings(then: object, now: object, key: str = "") -> Iterator[str]:
+    if isinstance(then, dict) and isinstance(now, dict):
+        for name in then | now:
+            yield from _changed_settings(then.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif then != now:
+        yield f"{key} was {orjson.dumps(then).decode()}, and is {orjson.dumps(now).decode()}"
+
+
+def _changed_files(then: list[Json], now: list[Json]) -> Iterator[str]:
+    old, new = (
+        {"/".join(filter(None, [file["source"], file["name"]])): file["bytes"] for file in files}
+        for files in (then, now)
+    )
+    for name in old | new:
+        if name not in old or name not in new:
+            yield f"the input {name} is {'new' if name in new else 'gone'}"
+        elif old[name] != new[name]:
+            yield f"the input {name} had {old[name]:,} bytes, and has {new[name]:,}"
+
+
+def _describe(tokenizer: Json) -> str:
+    frame = f"{tokenizer['before']} before and {tokenizer['after']} after a document"
+    return f"{tokenizer['name'] or 'a local one'} (sha256 {tokenizer['sha256'][:8]}, {frame})"

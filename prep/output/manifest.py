@@ -1,0 +1,103 @@
+"""`manifest.json`: what an output holds and what made it. The same job gives the same manifest anywhere."""
+
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import orjson
+
+from prep import storage
+from prep.errors import UserError
+from prep.output.files import FileRecord
+from prep.recipe import SplitName
+
+MANIFEST = "manifest.json"
+RUN = "run.json"
+FORMAT_VERSION = 1
+
+Json = dict[str, Any]
+_LEAVES_THE_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|\\")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    files: list[FileRecord]
+    documents: Json
+    """`read`, `kept`, and `dropped` by reason."""
+    text_bytes: int
+    """Of the kept documents."""
+    partial_row_tokens: int
+    """What packing dropped at the ends of the splits."""
+    padding_tokens: int
+    """What packing added. The files' `tokens` include it."""
+    sources: Json
+    """For each source of a mixture, its `documents`, its `tokens` by split, and its `repeated_tokens`."""
+    notes: dict[str, int]
+    dtype: str
+    row_length: int | None
+    recipe: Json
+    input: Json
+    tokenizer: Json
+
+    @property
+    def format(self) -> str:
+        return str(self.recipe["output"]["format"])
+
+    def shards(self, split: SplitName | None = None) -> list[FileRecord]:
+        return [file for file in self.files if file.split and split in (None, file.split)]
+
+    def tokens(self, split: SplitName | None = None) -> int:
+        return sum(shard.tokens or 0 for shard in self.shards(split))
+
+    def text_tokens(self) -> int:
+        """Return how many tokens the `text_bytes` gave."""
+        repeated = sum(int(source["repeated_tokens"]) for source in self.sources.values())
+        return self.tokens() + self.partial_row_tokens - self.padding_tokens - repeated
+
+    def serialise(self) -> bytes:
+        return to_json({"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def find(cls, output_uri: str) -> "Manifest | None":
+        """Return the folder's manifest; None if it has none, or only another program's."""
+        uri = storage.join(output_uri, MANIFEST)
+        fields = read_json(uri)
+        if not {"format_version", "files", "recipe"} <= fields.keys():
+            return None
+        if (version := fields.pop("format_version")) != FORMAT_VERSION:
+            raise UserError(
+                f"{uri} has format version {version}, which is not known here. Upgrade shardmill."
+            )
+        try:
+            fields["files"] = [FileRecord(**file) for file in fields["files"]]
+            manifest = cls(**fields)
+            return manifest if all(is_inside(file.name) for file in manifest.files) else None
+        except TypeError:
+            return None
+
+    @classmethod
+    def load(cls, output_uri: str) -> "Manifest":
+        if manifest := cls.find(output_uri):
+            return manifest
+        raise UserError(
+            f"{output_uri} is not a finished output: it has no readable {MANIFEST}. "
+            "Check the path; if a run was stopped, run it again."
+        )
+
+
+def is_inside(name: str) -> bool:
+    """Whether a name that a file lists stays within its folder. Such names get read and deleted."""
+    return not _LEAVES_THE_FOLDER.search(name)
+
+
+def to_json(value: object) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def read_json(uri: str) -> Json:
+    """Return a file's object; an empty one if it is missing or holds anything else."""
+    try:
+        value = orjson.loads(storage.read_if_present(uri) or b"")
+    except orjson.JSONDecodeError:
+        return {}
+    return value if isinstance(value, dict) else {}

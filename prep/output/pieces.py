@@ -1,0 +1,77 @@
+"""Fetching a shard's tokens from the parts, in the shard's order."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from prep.arrays import Tokens, offsets_of
+from prep.formats.format import TOKENS_IN_A_READ, Chunk, Contents
+from prep.layout.shards import Shard
+from prep.layout.spans import PADDING, Segments, Span
+from prep.output.index import index_rows
+from prep.parts.part import Part
+from prep.scratch import Scratch
+from prep.threads import map_ahead
+
+PARTS_AHEAD = 3
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one span gives to a shard."""
+
+    segments: Segments
+    tokens: Tokens
+    index: pa.Table
+
+
+def fetch_pieces(shard: Shard, scratch: Scratch) -> Iterator[Piece]:
+    places = shard.draw.places() if shard.draw else None
+
+    def fetch(placed: tuple[Span, int]) -> Piece:
+        span, offset = placed
+        part = Part.open(scratch.part(span.part))
+        segments = span.segments(part.records, offset)
+        if shard.draw and places is not None:
+            segments = shard.draw.move(segments, places)
+        index = index_rows(shard, segments, part.records, span.first_row)
+        return Piece(segments, part.read_tokens(segments.source, segments.length), index)
+
+    offsets = accumulate((span.tokens for span in shard.spans), initial=0)
+    return map_ahead(fetch, zip(shard.spans, offsets, strict=False), PARTS_AHEAD)
+
+
+def in_shard_order(pieces: Iterable[Piece], dtype: str) -> Iterator[Tokens]:
+    """Sort segments that arrive in any order. They pass through a temporary file, so memory stays bounded."""
+    width = np.dtype(dtype).itemsize
+    with tempfile.TemporaryFile() as file:
+        for piece in pieces:
+            segments = np.split(
+                piece.tokens.astype(dtype, copy=False), offsets_of(piece.segments.length)[1:-1]
+            )
+            for target, tokens in zip(piece.segments.target.tolist(), segments, strict=False):
+                file.seek(target * width)
+                file.write(tokens.data)
+        file.seek(0)
+        while data := file.read(TOKENS_IN_A_READ * width):
+            yield np.frombuffer(data, dtype)
+
+
+def as_rows(runs: Iterable[Tokens], length: int) -> Iterator[Chunk]:
+    """Cut a stream of tokens into chunks of whole rows."""
+    rest = None
+    for run in runs:
+        tokens = run if rest is None else np.concatenate([rest, run])
+        rows = len(tokens) // length
+        yield Chunk(tokens[: rows * length], np.full(rows, length, np.int64))
+        rest = tokens[rows * length :]
+
+
+def as_padded_rows(piece: Piece, length: int) -> Chunk:
+    """Best-fit packing leaves whole rows in each span."""
+    rows = np.full(len(piece.tokens) // length, length, np.int64)
+    return Chunk(piece.tokens, rows, Contents(piece.segments.length, piece.segments.document == PADDING))

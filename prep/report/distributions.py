@@ -1,0 +1,93 @@
+"""The report's plots: document lengths, and token frequencies."""
+
+import math
+
+import numpy as np
+
+from prep.arrays import Int64s
+from prep.loader.decoding import Decoder
+from prep.numerals import count, plural, share
+from prep.output.manifest import Manifest
+from prep.report.charts import Axis, Plot, meter
+from prep.report.markup import Markup, section, tag
+from prep.report.survey import BINS_IN_AN_OCTAVE, Survey
+
+BINS_IN_A_BAR = 4
+POINTS_IN_A_CURVE = 150
+COMMONEST_SHOWN = 12
+_WHITE_SPACE = str.maketrans({" ": "·", "\n": "↵", "\t": "⇥"})
+
+
+def distributions(manifest: Manifest, survey: Survey, decoder: Decoder) -> Markup:
+    ids = np.flatnonzero(survey.frequencies)
+    ids = ids[np.argsort(-survey.frequencies[ids], kind="stable")]
+    figures = [_lengths(manifest, survey), _frequencies(manifest, survey, survey.frequencies[ids])]
+    return section(
+        "Lengths and frequencies",
+        "",
+        tag("div.pair", figures),
+        tag("h3", "The commonest tokens" + " in the sample" * _is_sampled(manifest, survey)),
+        tag(
+            "ol.commonest",
+            [_common(at, survey.frequencies, decoder) for at in ids[:COMMONEST_SHOWN].tolist()],
+        ),
+    )
+
+
+def _lengths(manifest: Manifest, survey: Survey) -> Markup:
+    # Below zero only where packing dropped the middle of a document.
+    bins = np.maximum(survey.lengths, 0)
+    bars = np.add.reduceat(bins, np.arange(0, len(bins), BINS_IN_A_BAR))
+    edges = (2 ** (np.arange(len(bars) + 1) * BINS_IN_A_BAR / BINS_IN_AN_OCTAVE)).tolist()
+    filled = np.flatnonzero(bars).tolist()
+    across = Axis("tokens in a document", max(1, edges[filled[0]] / 1.6), edges[filled[-1] + 1] * 1.6)
+    plot = Plot(across, Axis("documents", 0, bars.max() * 1.05, is_log=False))
+
+    def bar(at: int) -> Markup:
+        between = f"{math.ceil(edges[at]):,} to {math.ceil(edges[at + 1]) - 1:,} tokens"
+        return plot.bar(edges[at], edges[at + 1], bars[at], f"{between}: {plural(bars[at], 'document')}")
+
+    def percentile(fraction: float) -> str:
+        at = int(np.searchsorted(np.cumsum(bins), fraction * bins.sum()))
+        return count(min(survey.longest, float(f"{round(2 ** ((at + 0.5) / BINS_IN_AN_OCTAVE)):.2g}")))
+
+    repeats = any(source["repeated_tokens"] for source in manifest.sources.values())
+    caption = (
+        f"Every document{', repeats included' * repeats}. The median is about {percentile(0.5)} tokens, "
+        f"the 99th percentile about {percentile(0.99)}, and the longest has {survey.longest:,}."
+    )
+    return _figure("Documents by length", plot.draw(map(bar, filled)), caption)
+
+
+def _frequencies(manifest: Manifest, survey: Survey, ranked: Int64s) -> Markup:
+    ranks = sorted(
+        {round(len(ranked) ** (step / POINTS_IN_A_CURVE)) for step in range(POINTS_IN_A_CURVE + 1)}
+    )
+    across = Axis("rank of the id", 1, max(10, len(ranked)))
+    plot = Plot(across, Axis("occurrences", max(1, ranked[-1] / 2), ranked[0] * 2))
+    used = f"{len(ranked):,} of the tokenizer's {manifest.tokenizer['id_limit']:,} ids"
+    caption = f"Every token. {used} occur."
+    if _is_sampled(manifest, survey):
+        caption = f"Estimated from an even sample of {count(survey.sampled)} tokens, which holds {used}."
+    caption += f" The commonest 100 make up {share(ranked[:100].sum(), ranked.sum())} of the text."
+    return _figure(
+        "Tokens by frequency", plot.draw(plot.curve([(at, ranked[at - 1]) for at in ranks])), caption
+    )
+
+
+def _is_sampled(manifest: Manifest, survey: Survey) -> bool:
+    return survey.sampled < manifest.tokens() - manifest.padding_tokens
+
+
+def _figure(title: str, plot: Markup, caption: str) -> Markup:
+    return tag("figure", tag("h3", title), plot, tag("figcaption", caption))
+
+
+def _common(id_: int, frequencies: Int64s, decoder: Decoder) -> Markup:
+    return tag(
+        "li",
+        tag("span", tag("code.token", decoder.spelling(id_).translate(_WHITE_SPACE))),
+        tag("span.quiet", f"id {id_}"),
+        meter(frequencies[id_], frequencies.max()),
+        tag("span", share(frequencies[id_], frequencies.sum())),
+    )

@@ -1,0 +1,1 @@
+"""Sources: files are found and pinned, cut into numbered blocks, and read as tables of records."""

@@ -1,0 +1,76 @@
+"""Blocks: the numbered units of work. They are cut from file sizes alone, never by the cluster."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from prep.recipe import Shuffle, SplitName
+from prep.shuffle import permutation
+from prep.sources.files import Slice, SourceFile
+from prep.sources.readers import READERS
+
+SMALL_FILE_SHARE = 16
+"""Files under this fraction of a block share blocks. Larger ones keep their parts when the input grows."""
+MOST_FILES_IN_A_BLOCK = 512
+SCANNED_FILE_SHARE = 64
+"""A file that each of its workers must scan is sliced only if it is over this fraction of the input.
+Smaller ones keep the workers busy as they are."""
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    index: int
+    slices: tuple[Slice, ...]
+    """One slice of a large file, or several small files whole."""
+
+    @property
+    def split(self) -> SplitName:
+        return self.slices[0].file.split
+
+    def slice_of(self, file_name: str) -> Slice:
+        return next(piece for piece in self.slices if piece.file.name == file_name)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(piece.stop - piece.start for piece in self.slices)
+
+
+def cut_blocks(files: Sequence[SourceFile], block_bytes: int, shuffle: Shuffle) -> list[Block]:
+    """Return the blocks in stream order. A shuffle keeps those of a validation input apart."""
+    ordered: list[tuple[Slice, ...]] = []
+    for split, its_files in groupby(files, key=lambda file: file.split):
+        groups = list(_group(list(its_files), block_bytes))
+        if shuffle.mode == "block":
+            groups = [groups[at] for at in permutation(len(groups), shuffle.seed, split).tolist()]
+        ordered += groups
+    return [Block(index, slices) for index, slices in enumerate(ordered)]
+
+
+def _group(files: Sequence[SourceFile], block_bytes: int) -> Iterator[tuple[Slice, ...]]:
+    # A `datasets` shard has no known size, and is likely to be large.
+    def is_small(file: SourceFile) -> bool:
+        return file.stored_size * SMALL_FILE_SHARE < block_bytes and not file.dataset
+
+    total = sum(file.stored_size for file in files)
+    for small, run in groupby(files, key=is_small):
+        if small:
+            yield from _share_blocks(list(run), block_bytes)
+        else:
+            yield from ((piece,) for file in run for piece in _slices(file, block_bytes, total))
+
+
+def _share_blocks(files: Sequence[SourceFile], block_bytes: int) -> Iterator[tuple[Slice, ...]]:
+    first = size = 0
+    for stop, file in enumerate(files, start=1):
+        size += file.stored_size
+        if size >= block_bytes or stop - first == MOST_FILES_IN_A_BLOCK or stop == len(files):
+            yield tuple(map(Slice.whole, files[first:stop]))
+            first, size = stop, 0
+
+
+def _slices(file: SourceFile, block_bytes: int, input_bytes: int) -> list[Slice]:
+    size, entry = file.stored_size, READERS[file.format].entry
+    is_worth_it = entry == "anywhere" or (entry == "by_scanning" and size * SCANNED_FILE_SHARE > input_bytes)
+    if file.compression or not file.entry.seekable or not is_worth_it:
+        return [Slice.whole(file)]
+    return [Slice(file, start, min(start + block_bytes, size)) for start in range(0, size, block_bytes)]

@@ -1,0 +1,190 @@
+"""From the paths that a user names to the files that are input, in order."""
+
+import glob
+import logging
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from urllib.parse import unquote
+
+from prep import storage
+from prep.errors import UserError, did_you_mean
+from prep.recipe import Source
+from prep.sources.compression import DECOMPRESSORS
+from prep.sources.files import SourceFile
+from prep.sources.readers import READERS
+from prep.sources.saved_datasets import not_the_data
+
+_WILDCARD = re.compile(r"[*?\[]")
+_FORMATS = {suffix: name for name, reader in READERS.items() for suffix in reader.suffixes}
+_HIDDEN = re.compile(
+    r"(^|/)(\.|~\$|_temporary/|__MACOSX/|__pycache__/|_(committed|started)_\d|(_SUCCESS|Thumbs\.db|desktop\.ini)$)"
+    r"|(\.crc|:Zone\.Identifier|_\$folder\$)$"
+)
+_ABOUT_THE_DATA = re.compile(
+    r"(^|/)((readme|licen[cs]e)(\.(md|txt|rst|html))?|(dataset_infos?|dataset_dict|state)\.json|_(common_)?metadata)$",
+    re.IGNORECASE,
+)
+_ALSO_PLAIN_TEXT = ("json", "csv")
+
+log = logging.getLogger(__name__)
+
+OutputFinder = Callable[[Sequence[storage.Entry]], set[str]]
+"""Picks from a listing the URIs that are not input but some job's output or scratch."""
+
+
+@dataclass(frozen=True)
+class Found:
+    files: list[SourceFile]
+    passed_over: list[str]
+
+
+def discover(paths: Sequence[str], key: str, source: Source, find_outputs: OutputFinder) -> Found:
+    """Expand each path in turn. `key` names the setting that holds them."""
+    found = [_expand(path, key, source, find_outputs) for path in paths]
+    files = [file for each in found for file in each.files]
+    return Found(_with_distinct_names(files), [name for each in found for name in each.passed_over])
+
+
+def source_file(entry: storage.Entry, name: str, forced_format: str) -> SourceFile:
+    """Describe a file by its name: `a.JSONL.gz` is compressed JSON Lines, and an unknown kind is text."""
+    suffix, compression = _suffixes(name)
+    kind = _FORMATS.get(suffix, "text") if forced_format == "auto" else forced_format
+    return SourceFile(entry, _as_text(name), kind, compression)
+
+
+def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> Found:
+    uri = storage.absolute(path)
+    # A path is a pattern only if nothing has that very name: brackets are ordinary in file names.
+    if entry := storage.stat(uri):
+        name = posixpath.basename(storage.shown(uri))
+        return Found([source_file(entry, unquote(name) if storage.is_web(uri) else name, source.format)], [])
+    root, entries = uri, list(storage.list_files(uri))
+    if not entries and _WILDCARD.search(uri) and not storage.is_web(uri):
+        root, entries = _glob(uri)
+    if not entries:
+        raise UserError(f"{key}: {_nothing_at(uri)}")
+    outputs = find_outputs(entries)
+    named = sorted(
+        ((_as_text(entry.uri[len(root) :].lstrip("/")), entry) for entry in entries), key=lambda pair: pair[0]
+    )
+    visible = {
+        name: entry
+        for name, entry in named
+        if entry.uri not in outputs and not _HIDDEN.search(name) and not _is_excluded(name, source.exclude)
+    }
+    unwanted = not_the_data(visible, source.split, key)
+    candidates = [
+        source_file(entry, name, source.format) for name, entry in visible.items() if name not in unwanted
+    ]
+    files = _choose(candidates, source.format)
+    _warn_if_mixed(files, key)
+    chosen = {file.name for file in files}
+    passed_over = [name for name, entry in named if name not in chosen and entry.uri not in outputs]
+    if not files:
+        raise UserError(
+            f"{key}: {storage.shown(uri)} holds no input, only output, hidden or excluded files such as "
+            f"{named[0][0]}. Check the path and source.exclude."
+        )
+    return Found(files, [name for name in passed_over if not _is_excluded(name, source.exclude)])
+
+
+def _glob(pattern: str) -> tuple[str, list[storage.Entry]]:
+    """Return the pattern's fixed folder, and the files that it matches, or that lie in such folders."""
+    root = pattern
+    while _WILDCARD.search(root) and not Path(root).is_dir():
+        root = root.rpartition("/")[0]
+    below = pattern[len(root) :].lstrip("/")
+    if storage.scheme_of(pattern):
+        from fsspec.utils import glob_translate  # Slow to import.
+
+        matcher = re.compile(f"{glob_translate(below)}|{glob_translate(below + '/**')}")
+        return root, [e for e in storage.list_files(root) if matcher.match(e.uri[len(root) :].lstrip("/"))]
+    # On a disk, listing everything under the fixed folder could mean a whole home directory.
+    matches = glob.iglob(storage.join(glob.escape(root), below), recursive=True)  # noqa: PTH207
+    return root, list({entry.uri: entry for match in matches for entry in _files_at(match)}.values())
+
+
+def _files_at(uri: str) -> Iterable[storage.Entry]:
+    return [entry] if (entry := storage.stat(uri)) else storage.list_files(uri)
+
+
+def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:
+    """Tell a folder of data files, whose other files are passed over, from a tree of text or code."""
+    if forced_format == "text":
+        return files
+    content = [file for file in files if not _ABOUT_THE_DATA.search(file.name)]
+    if forced_format != "auto":
+        return content
+    data = [file for file in content if _suffixes(file.name)[0] in _FORMATS]
+    tables = [file for file in data if file.format != "text"]
+    if data and (len(data) == len(content) or (tables and 2 * _size(tables) >= _size(content))):
+        return data
+    if doubtful := [file.name for file in content if file.format in _ALSO_PLAIN_TEXT]:
+        log.warning(
+            "Most of this folder is not data files, so it is read as a tree of text, and so is %s. "
+            "To read records instead, name the files, as in source.path='FOLDER/*%s'.",
+            doubtful[0],
+            posixpath.splitext(doubtful[0])[1],
+        )
+    return [replace(file, format="text") if file.format in _ALSO_PLAIN_TEXT else file for file in files]
+
+
+def _warn_if_mixed(files: Sequence[SourceFile], key: str) -> None:
+    """A log or a list of checksums beside the data would become a document, and no count would show it."""
+    texts = [file.name for file in files if file.format == "text"]
+    if texts and (table := next((file.name for file in files if file.format != "text"), None)):
+        log.warning(
+            "%s holds both records, as in %s, and plain text, as in %s. Both are read: "
+            "leave out what is not input with source.exclude.",
+            key,
+            table,
+            texts[0],
+        )
+
+
+def _size(files: Sequence[SourceFile]) -> int:
+    return sum(file.entry.size for file in files)
+
+
+def _as_text(name: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, since names go into JSON and Arrow."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _suffixes(name: str) -> tuple[str, str | None]:
+    """Return the suffix that tells the format, and the one that tells the compression."""
+    stem, suffix = posixpath.splitext(name.lower())
+    return (posixpath.splitext(stem)[1], suffix) if suffix in DECOMPRESSORS else (suffix, None)
+
+
+def _is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    """As in .gitignore, a pattern may match a file or a folder, at any depth."""
+    return any(fnmatchcase(f"/{name}/", f"*/{pattern.strip('/')}/*") for pattern in patterns)
+
+
+def _with_distinct_names(files: list[SourceFile]) -> list[SourceFile]:
+    """Where two files of a list share a name, name all from the folder that they have in common."""
+    uris = {storage.shown(file.entry.uri) for file in files}
+    if len({file.name for file in files}) >= len(uris):
+        return files
+    common = os.path.commonprefix(list(uris)).rpartition("/")[0]  # noqa: RUF071
+    return [replace(file, name=_as_text(file.shown[len(common) :].lstrip("/"))) for file in files]
+
+
+def _nothing_at(uri: str) -> str:
+    if _WILDCARD.search(storage.shown(uri)):
+        return f"no file matches {storage.shown(uri)}. Check the pattern."
+    if storage.scheme_of(uri):
+        return f"{storage.shown(uri)} does not exist. Check the address."
+    path = Path(uri)
+    if path.is_dir():
+        return f"the folder {uri} holds no files."
+    if path.exists():
+        return f"{uri} is not a regular file. Save the text to a file first."
+    neighbours = (other.name for other in path.parent.glob("*"))
+    return f"{uri} does not exist.{did_you_mean(path.name, neighbours) or ' Check the path.'}"

@@ -1,0 +1,90 @@
+"""Hub data sets: one commit is pinned and its files are listed once, so that workers only fetch ranges."""
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from prep import storage
+from prep.errors import UserError, did_you_mean
+from prep.recipe import Source
+from prep.sources.discover import source_file
+from prep.sources.files import SourceFile
+from prep.storage.hub import HubPath
+
+
+def pin_paths(paths: Sequence[str], revision: str | None) -> tuple[list[str], dict[str, str]]:
+    """Put a commit in each `hf://` path. Return the paths, and the commit of each repository."""
+    commits: dict[HubPath, str] = {}
+    pinned = list(paths)
+    for at, path in enumerate(paths):
+        if storage.scheme_of(path) == "hf":
+            named = HubPath.parse(path)
+            repository = replace(named, revision=named.revision or revision, path="")
+            if repository not in commits:
+                commits[repository] = repository.commit()
+            pinned[at] = replace(named, revision=commits[repository]).uri
+    return pinned, {root.repository: commit for root, commit in commits.items()}
+
+
+def dataset_files(source: Source) -> tuple[list[SourceFile], dict[str, str]]:
+    """Return the files of `source.dataset`'s config and split, and the commit that they belong to."""
+    if not source.dataset or not HubPath.is_repository(source.dataset):
+        raise UserError(
+            f"source.dataset={source.dataset} is not a Hub name, OWNER/NAME. For files, set source.path."
+        )
+    root = HubPath("dataset", source.dataset, source.revision)
+    root = replace(root, revision=root.commit())
+    # The Hub lists a gated repository to anyone, so ask now rather than fail in a worker.
+    root.ask(lambda api: api.auth_check(root.repository, repo_type="dataset"))
+    builder = root.ask(lambda _: _builder(root, source.config))
+    splits = {str(split): uris for split, uris in builder.config.data_files.items()}
+    if source.split not in splits:
+        raise UserError(
+            f"source.split: {source.dataset} has no split {source.split!r}, only {', '.join(splits)}."
+            f"{did_you_mean(source.split, splits)}"
+        )
+    files = _plain_files(root, builder, splits[source.split]) or root.ask(
+        lambda _: _shards(root, builder, source)
+    )
+    return files, {root.repository: str(root.revision)}
+
+
+def _builder(root: HubPath, config: str | None) -> Any:
+    import datasets  # Takes seconds.
+
+    datasets.disable_progress_bars()
+    try:
+        return datasets.load_dataset_builder(root.repository, config, revision=root.revision)
+    except (ValueError, FileNotFoundError, RuntimeError) as error:
+        raise UserError(f"{root.repository} cannot be opened; check source.config. {error}") from None
+
+
+def _plain_files(root: HubPath, builder: Any, uris: Sequence[str]) -> list[SourceFile]:
+    """Return the files if our own readers give the same records as `datasets` would, and otherwise none."""
+    options = ("field", "columns", "filters")
+    if any(getattr(builder.config, option, None) for option in options):
+        return []
+    if not all(uri.startswith(f"{root.uri}/") for uri in uris):
+        return []
+    names = [HubPath.parse(uri).path for uri in uris]
+    entries = {entry.uri: entry for entry in root.entries(names)}
+    files = [source_file(entries[uri], name, "auto") for uri, name in zip(uris, names, strict=True)]
+    # A bare .json may hold an array, a table or a nested object.
+    ours = {"parquet": "parquet", "json": "jsonl"}.get(builder.name)
+    return files if all(file.format == ours and not file.name.endswith(".json") for file in files) else []
+
+
+def _shards(root: HubPath, builder: Any, source: Source) -> list[SourceFile]:
+    dataset = builder.as_streaming_dataset(split=source.split)
+    count = dataset.num_shards
+    version = f"{root.revision}/{builder.config.name}"
+    return [
+        SourceFile(
+            storage.Entry(f"{root.uri}#{number}", 0, version, pinned=True),
+            f"{source.split}-shard-{number}",
+            "datasets",
+            dataset=pickle.dumps(dataset.shard(count, number)),
+        )
+        for number in range(count)
+    ]

@@ -1,0 +1,98 @@
+"""The input of a job, pinned: which files, of which size and version, and how much of each."""
+
+import codecs
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from prep import storage
+from prep.errors import UserError
+from prep.recipe import Source
+from prep.sources import readers
+from prep.sources.content import head_of, is_read_as_stored, open_text
+from prep.sources.discover import OutputFinder, discover
+from prep.sources.files import Slice, SourceFile
+from prep.sources.records import BATCH_BYTES, Request
+from prep.threads import map_ahead
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Input:
+    files: tuple[SourceFile, ...] = ()
+    """In stream order: those of `source.val_path` first."""
+    commits: Mapping[str, str] | None = None
+    """The commit of each Hub repository."""
+    passed_over: tuple[str, ...] = ()
+
+
+def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
+    paths, val_paths, commits = list(source.path), list(source.val_path), dict[str, str]()
+    if any(storage.scheme_of(path) == "hf" for path in paths + val_paths):
+        from prep.sources.hub import pin_paths  # The Hub's client is slow to import.
+
+        pinned, commits = pin_paths(paths + val_paths, source.revision)
+        paths, val_paths = pinned[: len(paths)], pinned[len(paths) :]
+    train = discover(paths, "source.path", source, find_outputs)
+    val = discover(val_paths, "source.val_path", source, find_outputs)
+    train_files = train.files
+    if not paths:
+        from prep.sources.hub import dataset_files
+
+        train_files, dataset_commit = dataset_files(source)
+        commits |= dataset_commit
+    held_out = {file.entry.uri for file in val.files}
+    if both := next((file for file in train_files if file.entry.uri in held_out), None):
+        log.warning(
+            "%s is in both source.path and source.val_path, so a model would train on its validation text. "
+            "Narrow source.path, or leave the file out of its folder with source.exclude.",
+            both.shown,
+        )
+    encoding = codecs.lookup(source.encoding).name
+    val_files = [replace(file, split="val", encoding=encoding) for file in val.files]
+    train_files = [replace(file, encoding=encoding) for file in train_files]
+    files = (
+        *first_bytes(val_files, source.val_max_bytes, "val_max_bytes"),
+        *first_bytes(train_files, source.max_bytes, "max_bytes"),
+    )
+    return Input(files, commits or None, (*val.passed_over, *train.passed_over))
+
+
+def check_files(files: Sequence[SourceFile], request: Request) -> None:
+    """Find a wrong column or a broken file before any work: in each local file, and the first remote one."""
+    local = [file for file in files if not storage.scheme_of(file.entry.uri)]
+    remote = [file for file in files if storage.scheme_of(file.entry.uri)]
+    for _ in map_ahead(lambda file: readers.check(file, request), local + remote[:1], ahead=8):
+        pass
+
+
+def first_bytes(files: Sequence[SourceFile], limit: int | None, key: str) -> Iterator[SourceFile]:
+    """Yield files until they hold `limit` bytes of plain text, the last one with a limit of its own."""
+    for file in files:
+        if limit is None:
+            yield file
+            continue
+        if file.format != "text":
+            raise UserError(
+                f"source.{key} limits plain text, but {file.shown} is {file.format}. "
+                f"Set source.{key}=null, and budget.tokens to read less."
+            )
+        with file.explaining_damage():
+            start = head_of(file).start
+            size = _content_size(file, start + limit + 1) - start
+        yield file if size <= limit else replace(file, limit=start + limit)
+        if (limit := limit - size) <= 0:
+            return
+
+
+def _content_size(file: SourceFile, enough: int) -> int:
+    if file.limit is not None:
+        return file.limit
+    if is_read_as_stored(file):
+        return file.entry.size
+    size = 0
+    with open_text(Slice.whole(file), in_full=False) as content:
+        while size < enough and (chunk := content.read(BATCH_BYTES)):
+            size += len(chunk)
+    return size

@@ -1,0 +1,48 @@
+"""One reader for each format of input."""
+
+from collections.abc import Iterator
+
+from prep.sources.content import open_stored
+from prep.sources.files import Slice, SourceFile
+from prep.sources.readers import arrow, csv, dataset, json, parquet, text
+from prep.sources.readers.reader import Reader
+from prep.sources.records import Batch, Request
+
+READERS: dict[str, Reader] = {
+    "parquet": parquet.READER,
+    "arrow": arrow.READER,
+    "jsonl": json.LINES_READER,
+    "json": json.READER,
+    "csv": csv.READER,
+    "text": text.READER,
+    "datasets": dataset.READER,
+}
+
+
+def read(piece: Slice, request: Request) -> Iterator[Batch]:
+    with piece.file.explaining_damage():
+        if not _is_empty(piece.file):
+            yield from READERS[piece.file.format].read(piece, request)
+
+
+def check(file: SourceFile, request: Request) -> None:
+    with file.explaining_damage():
+        if not _is_empty(file):
+            READERS[file.format].check(file, request)
+
+
+def _is_empty(file: SourceFile) -> bool:
+    """A file of no bytes has no records, whatever its format."""
+    if file.entry.size or file.dataset:
+        return False
+    open_stored(file.entry).close()  # A broken link is listed with no bytes too.
+    return True
+
+
+def name_row(file: SourceFile, row: int) -> str:
+    word = READERS[file.format].row_word(file)
+    return f"{word} {row + (word != 'row')}"
+
+
+def name_record(file: SourceFile, row: int) -> str:
+    return f"{file.shown}, {name_row(file, row)}"

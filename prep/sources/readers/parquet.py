@@ -1,0 +1,136 @@
+"""Parquet. A slice holds the row groups that begin in it, so blocks are cut without reading any footer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep.sources.content import open_seekable, open_stored, refuse_stand_in_for
+from prep.sources.files import Slice, SourceFile
+from prep.sources.readers.parquet_chunks import check_chunks
+from prep.sources.readers.reader import Reader
+from prep.sources.records import BATCH_BYTES, Batch, Column, Request
+from prep.sources.values import in_batches, records_from_arrow
+
+MAGIC = b"PAR1"
+MOST_ROWS_AT_A_TIME = 128
+"""The footer tells neither where the long documents lie, nor how large a dictionary's become."""
+
+
+@dataclass(frozen=True)
+class _RowGroup:
+    number: int
+    first_row: int
+    rows: int
+    start: int
+    stored_bytes: int
+    wanted_ranges: list[tuple[int, int]]
+    wanted_bytes: int
+    """The size of the wanted columns once decompressed."""
+
+
+def read(piece: Slice, request: Request) -> Iterator[Batch]:
+    file = _as_stored(piece.file)
+    known = [] if file.compression else _groups_of(file, request)
+    groups = [group for group in known if piece.start <= group.start < piece.stop]
+    with open_seekable(file, [span for group in groups for span in group.wanted_ranges]) as stored:
+        metadata = pq.read_metadata(stored) if file.compression else _footer(file)
+        names = _names(file, metadata, request)
+        if file.compression:
+            groups = _row_groups(metadata, tuple(names.values()))
+        columns = sorted({name for name in names.values() if name})
+        # With a buffer, a column is read page by page, and a row group of any size fits in memory.
+        parquet = pq.ParquetFile(
+            stored, metadata=metadata, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        for group in groups:
+            row = group.first_row
+            rows = min(max(1, BATCH_BYTES * group.rows // max(1, group.wanted_bytes)), MOST_ROWS_AT_A_TIME)
+            for table in in_batches(parquet.iter_batches(rows, [group.number], columns, use_threads=False)):
+                records = records_from_arrow(file, row, table, request, names)
+                row += len(table)
+                yield Batch(records, row, group.stored_bytes * len(table) // group.rows)
+            if row != group.first_row + group.rows:
+                raise pa.ArrowInvalid(f"row group {group.number} does not hold the rows that its footer says")
+
+
+def check(file: SourceFile, request: Request) -> None:
+    if not (file := _as_stored(file)).compression:
+        _names(file, _footer(file), request)
+
+
+def find_rows(piece: Slice) -> range:
+    file = _as_stored(piece.file)
+    with open_seekable(file) as stored:
+        groups = _row_groups(pq.read_metadata(stored), ())
+    groups = [group for group in groups if file.compression or piece.start <= group.start < piece.stop]
+    return range(groups[0].first_row, groups[-1].first_row + groups[-1].rows) if groups else range(0)
+
+
+def _as_stored(file: SourceFile) -> SourceFile:
+    """A name such as `a.parquet.gzip` mostly tells how the pages are compressed, not the file."""
+    if not file.compression:
+        return file
+    with open_stored(file.entry) as stored:
+        if stored.read(len(MAGIC)) == MAGIC:
+            return replace(file, compression=None)
+    refuse_stand_in_for(file)
+    return file
+
+
+def _names(file: SourceFile, metadata: pq.FileMetaData, request: Request) -> dict[Column, str | None]:
+    """Return the wanted columns' names. A file with no rows need have none of them."""
+    return request.find_columns(file, metadata.schema.to_arrow_schema().names) if metadata.num_rows else {}
+
+
+@lru_cache(maxsize=16)
+def _footer(file: SourceFile) -> pq.FileMetaData:
+    with open_stored(file.entry) as stored:
+        try:
+            return pq.read_metadata(stored)
+        except pa.ArrowInvalid:
+            refuse_stand_in_for(file)
+            raise
+
+
+@lru_cache(maxsize=16)
+def _groups_of(file: SourceFile, request: Request) -> list[_RowGroup]:
+    groups = _row_groups(_footer(file), tuple(_names(file, _footer(file), request).values()))
+    if stray := next((group for group in groups if not 0 <= group.start < file.entry.size), None):
+        raise pa.ArrowInvalid(f"row group {stray.number} lies outside the file")  # No slice would claim it.
+    return groups
+
+
+def _row_groups(metadata: pq.FileMetaData, columns: tuple[str | None, ...]) -> list[_RowGroup]:
+    check_chunks(metadata)
+    groups, first_row = [], 0
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        if not group.num_rows:
+            continue
+        chunks = [group.column(at) for at in range(group.num_columns)]
+        wanted = [chunk for chunk in chunks if chunk.path_in_schema in columns]
+        groups.append(
+            _RowGroup(
+                number,
+                first_row,
+                group.num_rows,
+                start=min(map(_start_of, chunks), default=-1),
+                stored_bytes=sum(chunk.total_compressed_size for chunk in chunks),
+                wanted_ranges=[(_start_of(c), _start_of(c) + c.total_compressed_size) for c in wanted],
+                wanted_bytes=sum(chunk.total_uncompressed_size for chunk in wanted),
+            )
+        )
+        first_row += group.num_rows
+    if first_row != metadata.num_rows:
+        raise pa.ArrowInvalid("its row groups do not hold the rows that its footer says")
+    return groups
+
+
+def _start_of(chunk: pq.ColumnChunkMetaData) -> int:
+    return int(chunk.dictionary_page_offset or chunk.data_page_offset)
+
+
+READER = Reader((".parquet", ".pq"), read, check, "anywhere", find_rows=find_rows)

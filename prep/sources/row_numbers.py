@@ -1,0 +1,72 @@
+"""True row numbers for slices that begin in the middle of a file of lines."""
+
+from collections.abc import Iterable
+
+from prep.recipe import Source
+from prep.sources.blocks import Block
+from prep.sources.files import Slice
+from prep.sources.readers import READERS, name_row
+
+
+def starts_unnumbered(piece: Slice) -> bool:
+    """Whether the slice's reader cannot know how many rows came before."""
+    return piece.start > 0 and READERS[piece.file.format].count_rows is not None
+
+
+def count_rows(source: Source, piece: Slice) -> tuple[Slice, int]:
+    count = READERS[piece.file.format].count_rows
+    assert count
+    with piece.file.explaining_damage():
+        return piece, count(piece, source)
+
+
+class RowNumbers:
+    """Adds up the rows of a file's slices, as receipts tell them.
+
+    Only a shuffle with a budget leaves earlier slices unread. Those are `uncounted`, and must be counted.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._rows: dict[Slice, int] = {}
+        self._first_rows: dict[Slice, int] = {}
+
+    def learn(self, piece: Slice, rows: int) -> None:
+        if piece.stop < piece.file.stored_size and READERS[piece.file.format].count_rows:
+            self._rows[piece] = rows
+
+    def uncounted(self, pieces: Iterable[Slice]) -> list[Slice]:
+        """Return the slices before these whose rows are not known."""
+        last = {piece.file: piece for piece in sorted(pieces, key=lambda piece: piece.start)}
+        size = self._source.block_bytes
+        earlier = (Slice(file, at, at + size) for file in last for at in range(0, last[file].start, size))
+        return [piece for piece in earlier if piece not in self._rows]
+
+    def first_row(self, piece: Slice) -> int:
+        """Return what to add to the row numbers that the slice's reader gave."""
+        waiting = []
+        while piece not in self._first_rows and starts_unnumbered(piece):
+            waiting.append(piece)
+            piece = Slice(piece.file, piece.start - self._source.block_bytes, piece.start)
+        row = self._first_rows.get(piece, 0)
+        for following in reversed(waiting):
+            row += self._rows[piece] if piece in self._rows else count_rows(self._source, piece)[1]
+            self._first_rows[piece := following] = row
+        return row
+
+
+def describe_block(block: Block, source: Source) -> str:
+    """Name a block's files, or its file and rows, without decoding any record."""
+    piece = block.slices[0]
+    if len(block.slices) > 1:
+        return f"the {len(block.slices)} files from {piece.file.shown} to {block.slices[-1].file.shown}"
+    reader = READERS[piece.file.format]
+    if reader.find_rows:
+        rows = reader.find_rows(piece)
+    elif reader.count_rows:
+        first = RowNumbers(source).first_row(piece)
+        rows = range(first, first + count_rows(source, piece)[1])
+    else:
+        return piece.file.shown
+    last = max(rows.start, rows.stop - 1)
+    return f"{piece.file.shown}, {name_row(piece.file, rows.start)} to {name_row(piece.file, last)}"

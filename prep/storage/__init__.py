@@ -1,0 +1,107 @@
+"""All of the project's I/O, by URI: local paths, object storage, `https://` and `hf://`."""
+
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import BinaryIO
+
+from prep.errors import UserError
+from prep.storage.local import LocalStore
+from prep.storage.redo import redone_if_broken
+from prep.storage.store import Bytes, Entry, Ranges, Sink, Store, WritableStore
+from prep.storage.uris import absolute, is_web, join, scheme_of, shown
+
+__all__ = ["Bytes", "Entry", "Sink", "absolute", "is_web", "join", "redone_if_broken", "scheme_of", "shown"]
+
+
+def stat(uri: str) -> Entry | None:
+    return _store(scheme_of(uri)).stat(uri)
+
+
+def list_files(uri: str, *, recursive: bool = True) -> Iterable[Entry]:
+    return _store(scheme_of(uri)).list(uri, recursive)
+
+
+def read(uri: str, start: int = 0, stop: int | None = None) -> Bytes:
+    return _store(scheme_of(uri)).read(uri, start, stop)
+
+
+def read_if_present(uri: str) -> bytes | None:
+    try:
+        return bytes(read(uri))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def open_file(entry: Entry, expected: Ranges = ()) -> BinaryIO:
+    return _store(scheme_of(entry.uri)).open(entry, expected)
+
+
+def check_writable_kind(uri: str) -> None:
+    """Raise if the URI names storage that is only read."""
+    _writable_store(scheme_of(uri))
+
+
+@contextmanager
+def explaining_refusal(folder: str, key: str) -> Iterator[None]:
+    """For the first write to a folder that the user chose: its failure is the setting's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UserError(f"{key}: cannot write to {folder}: {error.strerror}. Choose another place.") from None
+
+
+def create(uri: str, *, durable: bool = True) -> AbstractContextManager[Sink]:
+    return _writable_store(scheme_of(uri)).create(uri, durable)
+
+
+@redone_if_broken
+def write(uri: str, data: Bytes, *, durable: bool = True) -> None:
+    with create(uri, durable=durable) as sink:
+        sink.write(data)
+
+
+def create_if_absent(uri: str, data: bytes) -> None:
+    _writable_store(scheme_of(uri)).create_if_absent(uri, data)
+
+
+def delete(uris: Sequence[str]) -> None:
+    """Remove those of the files that exist. All lie in one store."""
+    if uris:
+        _writable_store(scheme_of(uris[0])).delete(uris)
+
+
+def remove_if_empty(folders: Sequence[str]) -> None:
+    _writable_store(scheme_of(folders[0])).remove_if_empty(folders)
+
+
+@cache
+def _store(scheme: str) -> Store:
+    # Each client takes a few tenths of a second to import, which a local run need not pay.
+    if scheme in ("http", "https"):
+        from prep.storage.web import WebStore
+
+        return WebStore()
+    if scheme == "hf":
+        from prep.storage.hub import HubStore
+
+        return HubStore()
+    return _writable_store(scheme)
+
+
+@cache
+def _writable_store(scheme: str) -> WritableStore:
+    if not scheme:
+        return LocalStore()
+    if scheme in ("s3", "gs", "az"):
+        from prep.storage.buckets import BucketStore
+
+        return BucketStore()
+    if scheme in ("http", "https", "hf"):
+        raise UserError(
+            f"Cannot write to {scheme}://. Write to a folder or a bucket; push.dataset uploads it to the Hub."
+        )
+    raise UserError(f"{scheme}:// is no known storage. Use a path, s3://, gs://, az://, https:// or hf://.")

@@ -1,0 +1,86 @@
+"""The local disk, or a file system mounted on it."""
+
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from prep.storage.store import Bytes, Entry, Ranges, Sink
+
+UNFINISHED_SUFFIX = ".shardmill-unfinished"
+"""Ends the hidden name of a file that is being written, or whose writer was killed."""
+
+
+class LocalStore:
+    def stat(self, uri: str) -> Entry | None:
+        try:
+            status = Path(uri).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return Entry(uri, status.st_size, str(status.st_mtime_ns))
+
+    def list(self, uri: str, recursive: bool) -> Iterator[Entry]:
+        return self._list(Path(uri), recursive, frozenset())
+
+    def _list(self, folder: Path, recursive: bool, above: frozenset[Path]) -> Iterator[Entry]:
+        # Links are followed, but not round a loop.
+        if not folder.is_dir() or (real := folder.resolve()) in above:
+            return
+        for path in folder.iterdir():
+            if entry := self.stat(str(path)):
+                yield entry
+            elif path.is_symlink() and not path.exists():
+                # Listed, so that a broken link to input is an error when it is read and not a silent gap.
+                yield Entry(str(path), 0, "broken link")
+            elif recursive:
+                yield from self._list(path, recursive, above | {real})
+
+    def read(self, uri: str, start: int, stop: int | None) -> Bytes:
+        with Path(uri).open("rb") as file:
+            file.seek(start)
+            return file.read(-1 if stop is None else stop - start)
+
+    def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
+        return Path(entry.uri).open("rb")
+
+    @contextmanager
+    def create(self, uri: str, durable: bool) -> Iterator[Sink]:
+        path = Path(uri)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_name(f".{secrets.token_hex(8)}{UNFINISHED_SUFFIX}")
+        try:
+            with unfinished.open("xb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    # The job will not read it again, and its pages would push the parts out of the cache.
+                    if hasattr(os, "posix_fadvise"):
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            unfinished.replace(path)
+        except OSError as error:
+            # A full disk names no file, and the temporary name would mean nothing to the user.
+            if error.errno and error.filename in (None, str(unfinished)):
+                error.filename = uri
+            raise
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+    def create_if_absent(self, uri: str, data: bytes) -> None:
+        Path(uri).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError), Path(uri).open("xb") as file:
+            file.write(data)
+
+    def delete(self, uris: Sequence[str]) -> None:
+        for uri in uris:
+            Path(uri).unlink(missing_ok=True)
+
+    def remove_if_empty(self, folders: Sequence[str]) -> None:
+        for folder in folders:
+            with suppress(OSError):
+                Path(folder).rmdir()

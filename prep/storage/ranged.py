@@ -1,0 +1,90 @@
+"""A seekable file over ranged requests, which cost far more each than their bytes do."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from prep.arrays import merge_adjacent
+from prep.errors import JobError
+from prep.storage.store import Bytes, Ranges
+
+SMALLEST_REQUEST = 16 << 10
+LARGEST_REQUEST = 32 << 20
+CHEAPER_THAN_A_REQUEST = 1 << 20
+"""A gap up to this size between two wanted ranges is fetched with them."""
+KEPT_BYTES = 2 * LARGEST_REQUEST
+
+
+class SeekableFile(io.RawIOBase):
+    """The position of a read-only file of known size; subclasses supply `readinto`."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self.position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}[whence]
+        return self.position
+
+    def buffered(self) -> BinaryIO:
+        """Return a file whose `read(n)` gives n bytes, as callers expect, rather than one window's worth."""
+        return io.BufferedReader(self)
+
+
+class RangedFile(SeekableFile):
+    """Fetches expected ranges in large requests; elsewhere requests grow for as long as reads go on."""
+
+    def __init__(self, fetch: Callable[[int, int], Bytes], size: int, expected: Ranges) -> None:
+        super().__init__(size)
+        self._fetch = fetch
+        self._expected = _plan_requests(expected)
+        self._request_size = SMALLEST_REQUEST
+        self._windows: list[tuple[int, memoryview]] = []
+
+    def readinto(self, buffer: Any) -> int:
+        if self.position >= self.size:
+            return 0
+        start, data = self._held_window() or self._fetch_window(len(buffer))
+        data = data[self.position - start :][: len(buffer)]
+        buffer[: len(data)] = data
+        self.position += len(data)
+        return len(data)
+
+    def _held_window(self) -> tuple[int, memoryview] | None:
+        return next(((at, data) for at, data in self._windows if at <= self.position < at + len(data)), None)
+
+    def _fetch_window(self, wanted: int) -> tuple[int, memoryview]:
+        place = bisect_right(self._expected, self.position, key=lambda request: request[1])
+        if place < len(self._expected) and self._expected[place][0] <= self.position:
+            start, stop = self._expected[place]
+        else:
+            start, stop = self.position, self.position + max(wanted, self._request_size)
+            self._request_size = min(2 * self._request_size, LARGEST_REQUEST)
+        stop = min(stop, self.size)
+        # Several windows are kept, since a parquet reader takes turns between columns.
+        while self._windows and sum(len(data) for _, data in self._windows) + stop - start > KEPT_BYTES:
+            del self._windows[0]
+        data = memoryview(self._fetch(start, stop))
+        if len(data) != stop - start:
+            raise JobError(f"a request for {stop - start} bytes brought {len(data)}: the file has changed")
+        self._windows.append((start, data))
+        return start, data
+
+
+def _plan_requests(expected: Ranges) -> list[tuple[int, int]]:
+    ranges = np.array(sorted(expected), np.int64).reshape(-1, 2)
+    starts, stops = merge_adjacent(ranges[:, 0], ranges[:, 1], CHEAPER_THAN_A_REQUEST)
+    return [
+        (at, min(at + LARGEST_REQUEST, stop))
+        for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+        for at in range(start, stop, LARGEST_REQUEST)
+    ]

@@ -1,0 +1,125 @@
+"""Files on a web server, read by ranges where it has them."""
+
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, BinaryIO
+
+import httpx2
+from huggingface_hub import get_session
+
+from prep.errors import JobError, UserError
+from prep.storage.ranged import RangedFile, SeekableFile
+from prep.storage.retries import PASSING_STATUSES, with_retries
+from prep.storage.store import Bytes, Entry, Ranges
+from prep.storage.uris import shown
+
+TIMEOUT_SECONDS = 60
+
+
+class WebStore:
+    def stat(self, uri: str) -> Entry | None:
+        # A GET of one byte and not a HEAD: signed addresses allow one method, and servers that have
+        # ranges do not all say so.
+        def request() -> Entry:
+            with get(uri, {"Range": "bytes=0-0"}) as response:
+                headers = response.headers
+                version = headers.get("ETag") or headers.get("Last-Modified") or ""
+                if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
+                    return Entry(uri, 0, version)
+                if response.status_code == httpx2.codes.PARTIAL_CONTENT:
+                    return Entry(uri, int(headers["Content-Range"].rpartition("/")[2]), version)
+                size = headers.get("Content-Length") or sum(map(len, response.iter_raw()))
+                return Entry(uri, int(size), version, seekable=False)
+
+        try:
+            return with_retries(request, f"Finding {shown(uri)}")
+        except FileNotFoundError:
+            return None
+
+    def list(self, uri: str, recursive: bool) -> Iterable[Entry]:
+        return ()
+
+    def read(self, uri: str, start: int, stop: int | None) -> Bytes:
+        return with_retries(lambda: get_range(uri, start, stop)[0], f"Reading {shown(uri)}")
+
+    def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
+        if entry.seekable:
+            return RangedFile(partial(self.read, entry.uri), entry.size, expected).buffered()
+        return _Download(entry).buffered()
+
+
+@contextmanager
+def get(url: str, headers: Mapping[str, str]) -> Iterator[httpx2.Response]:
+    """Start a download, following redirects. The client drops credentials when one leaves the host."""
+    # Offsets and sizes must be those of the file, not of a compressed transfer.
+    headers = {**headers, "Accept-Encoding": "identity"}
+    with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
+        status = response.status_code
+        if status in PASSING_STATUSES:
+            response.raise_for_status()
+        if status == httpx2.codes.NOT_FOUND:
+            raise FileNotFoundError(f"{shown(url)} does not exist")
+        if response.is_error and status != httpx2.codes.RANGE_NOT_SATISFIABLE:
+            raise Refused(f"{shown(url)} answers HTTP {status}. Check the address, and your access to it.")
+        yield response
+
+
+class Refused(UserError):  # noqa: N818
+    """A web server will not hand over a file."""
+
+
+def get_range(
+    url: str, start: int, stop: int | None, headers: Mapping[str, str] | None = None
+) -> tuple[Bytes, str]:
+    """Return a range of a file, and the address at which the redirects ended."""
+    last = "" if stop is None else stop - 1
+    with get(url, {**(headers or {}), "Range": f"bytes={start}-{last}"}) as response:
+        if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
+            return b"", url
+        data = memoryview(b"".join(response.iter_raw()))
+        is_whole_file = response.status_code != httpx2.codes.PARTIAL_CONTENT
+        return data[start:stop] if is_whole_file else data, str(response.url)
+
+
+class _Download(SeekableFile):
+    """A file on a server without ranges, copied to the local disk only as far as it is read."""
+
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry.size)
+        self._uri = entry.uri
+        self._copy = tempfile.TemporaryFile()  # noqa: SIM115
+        self._copied = 0
+        self._chunks: Generator[None] | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self.position + len(buffer), self.size)
+        with_retries(partial(self._copy_up_to, stop), f"Reading {shown(self._uri)}")
+        self._copy.seek(self.position)
+        count = self._copy.readinto(buffer)
+        self.position += count
+        return count
+
+    def _copy_up_to(self, stop: int) -> None:
+        while self._copied < stop:
+            # A download that broke cannot go on: the next attempt starts it again.
+            chunks, self._chunks = self._chunks or self._download(), None
+            next(chunks)
+            self._chunks = chunks
+
+    def _download(self) -> Generator[None]:
+        offset = 0
+        with get(self._uri, {}) as response:
+            for chunk in response.iter_raw():
+                self._copy.seek(offset)
+                offset += self._copy.write(chunk)
+                self._copied = max(self._copied, offset)
+                yield
+        raise JobError(f"{shown(self._uri)} ended after {offset} of {self.size} bytes: the file has changed")
+
+    def close(self) -> None:
+        if self._chunks:
+            self._chunks.close()
+        self._copy.close()
+        super().close()

@@ -1,0 +1,1 @@
+"""Text steps: from a table of records to documents, each kept or dropped under a named reason."""

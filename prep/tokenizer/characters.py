@@ -1,0 +1,114 @@
+"""What kind of character each code point is, in the opinion of the installed reference.
+
+Python, tokenizers' regular expressions, its `Digits` step, its normalizer and tiktoken each have Unicode
+tables of their own age, and differ on thousands of characters. So we ask the library that has the last word.
+"""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+CODE_POINTS = 0x110000
+
+# A character has one of these five kinds.
+LETTER = 1
+NUMBER = 2
+WHITE = 4
+OTHER = 8
+DIGIT = 16
+"""What the `Digits` step isolates, in a pipeline that has one."""
+
+# These come on top. A letter that has no case, and a mark, are both.
+UPPER = 32
+LOWER = 64
+
+# The flags of `nfc_flags`.
+UNSTABLE = 1
+"""NFC may change this character, or join it to one before."""
+COMBINING = 2
+"""NFC sorts runs of such characters."""
+
+
+@functools.cache
+def character_kinds(library: str, *, digits: bool = False) -> NDArray[np.uint8]:
+    """Return each code point's kind for "tokenizers" or "tiktoken"."""
+    select = _select_by_tokenizers if library == "tokenizers" else _select_by_tiktoken
+    everything = _text(np.arange(CODE_POINTS))
+    assigned = select(everything, r"\p{Cn}\p{Co}", invert=True)
+    kinds = np.full(CODE_POINTS, OTHER, np.uint8)
+    for kind, members in {LETTER: r"\p{L}", NUMBER: r"\p{N}", WHITE: r"\s"}.items():
+        kinds[_code_points(select(assigned, members))] = kind
+    for case, members in {
+        UPPER: r"\p{Lu}\p{Lt}",
+        LOWER: r"\p{Ll}",
+        UPPER | LOWER: r"\p{Lm}\p{Lo}\p{M}",
+    }.items():
+        kinds[_code_points(select(assigned, members))] |= case
+    if digits:
+        kinds[_code_points(_digits(_text(_IN_USE)))] = DIGIT
+    return kinds
+
+
+@functools.cache
+def nfc_flags() -> NDArray[np.uint8]:
+    """Return each code point's flags. Text is in NFC if it has no UNSTABLE and no two COMBINING in a row."""
+    from tokenizers.normalizers import NFC, NFD
+
+    characters = _text(_IN_USE[_IN_USE >= 0x80])
+    flags = np.zeros(CODE_POINTS, np.uint8)
+    # These two marks have the highest and the lowest combining class: only a starter keeps them apart.
+    high, low = "\u0345", "\u0334"
+    probes = NFD().normalize_str("".join(f"{high}{character}{low}\n" for character in characters))
+    for character, probe in zip(characters, probes.split("\n"), strict=False):
+        if probe[0] != high:
+            flags[ord(character)] |= COMBINING
+    changed = [c for c, probe in zip(characters, probes.split("\n"), strict=False) if probe[1:-1] != c]
+    decomposed = {character: NFD().normalize_str(character) for character in changed}
+    for character, parts in decomposed.items():
+        flags[_code_points(parts[1:])] |= UNSTABLE
+        if NFC().normalize_str(character) != character:
+            flags[ord(character)] |= UNSTABLE
+    for character, parts in decomposed.items():
+        flags[ord(character)] |= flags[ord(parts[0])]
+    return flags
+
+
+_IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
+"""The other planes hold only ideographs and private use. Leaving them out saves seconds."""
+
+
+def _text(code_points: NDArray[np.int64]) -> str:
+    surrogate = (code_points >= 0xD800) & (code_points < 0xE000)
+    return code_points[~surrogate].astype("<u4").tobytes().decode("utf-32-le")
+
+
+def _code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), "<u4")
+
+
+def _select_by_tokenizers(text: str, members: str, *, invert: bool = False) -> str:
+    from tokenizers import Regex, normalizers
+
+    remove = normalizers.Replace(Regex(f"[{'' if invert else '^'}{members}]+"), "")
+    # In slices, since it keeps 16 bytes of offsets for each byte.
+    return "".join(remove.normalize_str(text[at : at + 0x4000]) for at in range(0, len(text), 0x4000))
+
+
+def _select_by_tiktoken(text: str, members: str, *, invert: bool = False) -> str:
+    import tiktoken
+
+    # tiktoken passes over what its pattern does not match.
+    pattern = f"[{'^' if invert else ''}{members}]{{1,16}}"
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    encoding = tiktoken.Encoding("kinds", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+    return bytes(encoding.encode_ordinary(text)).decode()
+
+
+def _digits(text: str) -> str:
+    from tokenizers.pre_tokenizers import Digits
+
+    # With an "x" between any two characters, only a digit can be alone in its piece.
+    split = Digits(individual_digits=True).pre_tokenize_str
+    slices = ("x" + "x".join(text[at : at + 0x4000]) + "x" for at in range(0, len(text), 0x4000))
+    return "".join(piece for part in slices for piece, _ in split(part) if len(piece) == 1 and piece != "x")

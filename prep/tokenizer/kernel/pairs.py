@@ -1,0 +1,94 @@
+"""A fixed map from two integers to a third, whose look-up has no branch and reads one entry.
+
+It holds the merges, the trie of added tokens, and SentencePiece's bridges. Most look-ups are for a pair
+that is absent, which probing is slow to learn. So the hash is perfect: keys fall into small buckets, and each
+bucket has a *pilot*, found by trial, that sends its keys to free slots (Pibiri and Trani's PTHash).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from prep.compiled import inlined
+from prep.tokenizer.kernel.intrinsics import choose, shift_down
+from prep.tokenizer.kernel.span import Span
+
+# An entry is left, right and value in 64 bits.
+KEY_BITS = 21
+VALUE_BITS = 22
+NOTHING = (1 << KEY_BITS) - 1
+"""A left or right that is in no pair."""
+ABSENT = (1 << VALUE_BITS) - 1
+"""The value of a pair that is not in the map; larger than any that is."""
+
+_BUCKET_FACTOR = 0x5851F42D4C957F2D
+_SLOT_FACTOR = 0x2545F4914F6CDD1D
+_KEYS_PER_BUCKET = 3
+_LOAD = 0.8
+
+
+class Pairs(NamedTuple):
+    pilots: Span
+    entries: Span
+
+
+@inlined
+def look_up(pairs: Pairs, key: int) -> int:
+    """Return the pair's value, or ABSENT."""
+    return value_in(pairs, slot_of(pairs, key), key)
+
+
+@inlined
+def pair_key(left: int, right: int) -> int:
+    return left << KEY_BITS | right
+
+
+@inlined
+def slot_of(pairs: Pairs, key: int) -> int:
+    hashed = key * _BUCKET_FACTOR
+    pilot = pairs.pilots[shift_down(hashed, 32) * pairs.pilots.size >> 32]
+    slot: int = shift_down((hashed ^ pilot) * _SLOT_FACTOR, 32) * pairs.entries.size >> 32
+    return slot
+
+
+@inlined
+def value_in(pairs: Pairs, slot: int, key: int) -> int:
+    entry = pairs.entries[slot]
+    value: int = choose(shift_down(entry, VALUE_BITS) == key, entry & ABSENT, ABSENT)
+    return value
+
+
+def build_pairs(rows: ArrayLike) -> tuple[NDArray[np.uint16], NDArray[np.int64]]:
+    """Return the pilots and entries for rows of (left, right, value). No pair may come twice."""
+    left, right, values = np.asarray(rows, np.int64).reshape(-1, 3).T.astype(np.uint64)
+    keys = left << KEY_BITS | right
+    hashed = keys * _BUCKET_FACTOR
+    pilots = np.zeros(len(keys) // _KEYS_PER_BUCKET + 1, np.uint16)
+    entries = np.full(int(len(keys) / _LOAD) + 64, -1, np.int64)
+    packed = (keys << VALUE_BITS | values).view(np.int64)
+
+    buckets = _scale(hashed, len(pilots))
+    order = np.argsort(buckets, kind="stable")
+    sizes = np.bincount(buckets)[buckets[order]]
+    claims = np.zeros(len(entries), np.int64)
+    # Large buckets are the hardest to place, so they go first. All of one size try a pilot at once.
+    for size in np.unique(sizes)[::-1]:
+        waiting = order[sizes == size].reshape(-1, size)
+        for pilot in range(1 << 16):
+            slots = _scale((hashed[waiting] ^ pilot) * _SLOT_FACTOR, len(entries))
+            free = np.flatnonzero((entries[slots] == -1).all(axis=1))
+            claims[slots[free]] = waiting[free]
+            placed = free[(claims[slots[free]] == waiting[free]).all(axis=1)]
+            entries[slots[placed]] = packed[waiting[placed]]
+            pilots[buckets[waiting[placed, 0]]] = pilot
+            waiting = np.delete(waiting, placed, axis=0)
+            if not len(waiting):
+                break
+        else:
+            raise ValueError("No pilot places these pairs: is one listed twice?")
+    return pilots, entries
+
+
+def _scale(hashed: NDArray[np.uint64], size: int) -> NDArray[np.int64]:
+    return ((hashed >> 32) * size >> 32).astype(np.int64)

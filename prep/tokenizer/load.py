@@ -1,0 +1,69 @@
+"""Choose an engine once, on the driver; load it in each worker."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from prep.tokenizer.engine import Engine
+from prep.tokenizer.guard import GuardedEngine, run_probes
+from prep.tokenizer.pipeline import Unrecognised
+from prep.tokenizer.reference import ReferenceEngine
+from prep.tokenizer.spec import Definition
+
+
+@dataclass(frozen=True)
+class EnginePlan:
+    name: Literal["kernel", "reference"]
+    reason: str | None = None
+    """Why the kernel does not take this tokenizer, as a sentence."""
+
+
+def prepare_engine(definition: Definition, choice: Literal["auto", "reference"]) -> EnginePlan:
+    """Decide which engine runs, and leave its tables and compiled code in this machine's cache.
+
+    Raise `JobError` if the kernel and the reference differ on a probe.
+    """
+    if choice == "reference":
+        return EnginePlan("reference")
+    reference = _lazy_reference(definition)
+    try:
+        kernel, added_tokens = _kernel(definition, reference)
+    except Unrecognised as reason:
+        return EnginePlan("reference", str(reason))
+    run_probes(kernel, reference, definition, added_tokens)
+    return EnginePlan("kernel")
+
+
+def load_engine(definition: Definition, plan: EnginePlan) -> Engine:
+    """Return the engine that the plan names, making whatever this machine's cache lacks."""
+    reference = _lazy_reference(definition)
+    if plan.name == "reference":
+        return reference()
+    return GuardedEngine(_kernel(definition, reference)[0], reference, definition)
+
+
+def _kernel(definition: Definition, reference: Callable[[], Engine]) -> tuple[Engine, list[str]]:
+    """Return the fast engine and the added tokens' text."""
+    if definition.kind == "forgebpe":
+        from prep.tokenizer.forgebpe.encoder import ForgeEngine
+        from prep.tokenizer.forgebpe.model import from_definition
+
+        return ForgeEngine(definition), list(from_definition(definition)[1])
+    from prep.tokenizer.kernel.engine import KernelEngine
+    from prep.tokenizer.kernel.tables import load_tables
+
+    tables = load_tables(definition)
+    return KernelEngine(tables, reference), tables["added"].tolist()
+
+
+def _lazy_reference(definition: Definition) -> Callable[[], Engine]:
+    @functools.cache
+    def reference() -> Engine:
+        if definition.kind == "forgebpe":
+            from prep.tokenizer.forgebpe.export import as_tokenizers
+
+            return ReferenceEngine(as_tokenizers(definition))
+        return ReferenceEngine(definition)
+
+    return reference

@@ -1,0 +1,140 @@
+"""A `tokenizer.json` as plain data.
+
+Having `tokenizers` load a large vocabulary takes seconds, and every worker waits for the driver. So the
+driver reads and extends the parsed JSON, and runs the library only on a vocabulary of one word.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import orjson
+from tokenizers import Tokenizer
+
+from prep.errors import UserError
+from prep.tokenizer.origin.json_file import Json, read_json
+
+PROBE_ID = 2**32 - 1
+PROBE_MODEL = {"type": "WordLevel", "vocab": {"probe": PROBE_ID}, "unk_token": "probe"}
+
+
+def added_token(content: str, *, special: bool = True, **flags: bool) -> Json:
+    """Return an entry of `added_tokens`, but for its id, with the library's default flags."""
+    defaults = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": not special}
+    return {"content": content, **defaults, **flags, "special": special}
+
+
+class TokenizerJson:
+    def __init__(self, content: Json) -> None:
+        self._content = content
+        self._model: Json = content["model"]
+        self._added: list[Json] = content.get("added_tokens", [])
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        content = read_json(path)
+        model = content.get("model")
+        if not (isinstance(model, dict) and isinstance(model.get("vocab"), dict | list)):
+            raise UserError(
+                f"tokenizer.name: {path} is not a tokenizer.json: it has no model with a vocabulary. "
+                "Name the tokenizer.json itself, or the folder that holds the tokenizer's files."
+            )
+        try:
+            _load(content | {"model": _shrunk(model)})
+        except ValueError as error:
+            raise UserError(
+                f"tokenizer.name: the tokenizers library cannot load {path} ({error}). "
+                "Save it again with Tokenizer.save or save_pretrained."
+            ) from error
+        stated = cls(content)
+        true_ids = stated._ids_on_loading()
+        return cls(content | {"added_tokens": [t | {"id": true_ids[t["content"]]} for t in stated._added]})
+
+    @cached_property
+    def added_ids(self) -> dict[str, int]:
+        return {token["content"]: token["id"] for token in self._added}
+
+    @cached_property
+    def special_ids(self) -> dict[str, int]:
+        return {token["content"]: token["id"] for token in self._added if token["special"]}
+
+    @cached_property
+    def id_limit(self) -> int:
+        return 1 + max(max(ids.values(), default=-1) for ids in (self._model_ids, self.added_ids))
+
+    @property
+    def padding(self) -> Json:
+        return self._content.get("padding") or {}
+
+    def id_of(self, token: str) -> int | None:
+        return self.added_ids.get(token, self._model_ids.get(token))
+
+    def has_id(self, token_id: int) -> bool:
+        return token_id in self.added_ids.values() or token_id in self._model_ids.values()
+
+    def own_frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the ids that the post-processor puts before and after a single text, by running it."""
+        probe = _load({"model": PROBE_MODEL, "post_processor": self._content.get("post_processor")})
+        ids = tuple(probe.encode("probe").ids)
+        if ids.count(PROBE_ID) != 1:
+            raise UserError(
+                "tokenizer.frame=tokenizer: the post-processor drops or repeats the text. "
+                "Choose eos, bos, both or none."
+            )
+        return ids[: ids.index(PROBE_ID)], ids[ids.index(PROBE_ID) + 1 :]
+
+    def with_tokens(self, tokens: Iterable[Json]) -> Self:
+        """Add tokens under the ids that the library would give them. One that is known keeps its id."""
+        new: dict[str, Json] = {}
+        next_id = max(len(self._model["vocab"]), 1 + max(self.added_ids.values(), default=-1))
+        for token in tokens:
+            spelling = token["content"]
+            if spelling in self.added_ids or spelling in new:
+                continue
+            if spelling in self._model_ids:
+                new[spelling] = {"id": self._model_ids[spelling], **token}
+                continue
+            if next_id < self.id_limit and self.has_id(next_id):  # The library would use this id twice.
+                next_id = self.id_limit
+            new[spelling] = {"id": next_id, **token}
+            next_id += 1
+        if not new:
+            return self
+        return type(self)(self._content | {"added_tokens": [*self._added, *new.values()]})
+
+    def serialise(self) -> bytes:
+        """Return the file, without the settings that make ids depend on more than the text."""
+        model = self._model
+        if model.get("dropout"):
+            model = model | {"dropout": None}
+        if self._ids_on_loading() != self.added_ids:  # Across a gap, only the model's vocabulary holds an id.
+            model = model | {"vocab": self._model_ids | self.added_ids}
+        return orjson.dumps(self._content | {"truncation": None, "padding": None, "model": model})
+
+    @cached_property
+    def _model_ids(self) -> dict[str, int]:
+        vocabulary = self._model["vocab"]
+        if isinstance(vocabulary, dict):
+            return vocabulary
+        return {piece: index for index, (piece, _score) in enumerate(vocabulary)}
+
+    def _ids_on_loading(self) -> dict[str, int]:
+        """The library ignores the ids in `added_tokens`: it counts on from the vocabulary's length."""
+        unknown = [token for token in self.added_ids if token not in self._model_ids]
+        counted = {token: len(self._model["vocab"]) + index for index, token in enumerate(unknown)}
+        return {token: self._model_ids[token] for token in self.added_ids.keys() - counted} | counted
+
+
+def _shrunk(model: Json) -> Json:
+    """Return the model with one word and no merges, so that the library can check all else at no cost."""
+    vocabulary = model["vocab"]
+    if isinstance(vocabulary, list):
+        return model | {"vocab": vocabulary[:1], "unk_id": 0}
+    no_merges: Json = {"merges": []} if "merges" in model else {}
+    return model | {"vocab": dict(islice(vocabulary.items(), 1))} | no_merges
+
+
+def _load(content: Json) -> Tokenizer:
+    return Tokenizer.from_buffer(orjson.dumps(content))

@@ -1,0 +1,50 @@
+"""A resolved tokenizer: plain data that travels to the workers, so that none of them calls the Hub."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Definition:
+    """All that decides a text's ids, in its own library's terms, added tokens included.
+
+    - `tokenizers`: a `tokenizer.json`.
+    - `tiktoken`: JSON with the encoding's `name`, `pattern`, `special_tokens` (text to id) and `ranks`
+      (a token's bytes in base64 to its id).
+    - `forgebpe`: the text of a `.model`, then, if it has special tokens, a line of JSON (text to id).
+    """
+
+    kind: Literal["tokenizers", "tiktoken", "forgebpe"]
+    data: bytes = field(repr=False)
+
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    definition: Definition
+    name: str | None
+    """The Hub id or `tiktoken:` name; None for a file or folder, since where it lay decides nothing."""
+    id_limit: int
+    """One more than the largest id, the frame's included. Vocabularies can have gaps."""
+    before: tuple[int, ...]
+    """The ids that precede each document."""
+    after: tuple[int, ...]
+    """The ids that follow each document."""
+    special_tokens: Mapping[str, int]
+    """The control tokens, by their spelling."""
+    special_text: Literal["text", "control"]
+    """What a document gets where it spells a control token."""
+    max_length: int | None
+    """The `model_max_length` of the tokenizer's config, if it states one."""
+    files: Mapping[str, bytes] = field(repr=False)
+    """What to store with the output, by name relative to it, such as `tokenizer/tokenizer.json`."""
+    commit: str | None = None
+    """The commit that the files came from, if they came from the Hub."""
+    pad: int = 0
+    """What fills a row: the pad token, or else the one that ends or begins a document."""
