@@ -1,0 +1,137 @@
+"""The `shardmill` command: its arguments, its help, and its exit codes."""
+
+import argparse
+import gc
+import io
+import logging
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from prep.errors import JobError, UserError
+from ray_jobs import commands
+from ray_jobs.terminal.text import NoticeHandler, tell
+
+EXAMPLES = """\
+examples:
+  shardmill prepare recipe=demo
+  shardmill prepare source.path=corpus/ output.uri=out/corpus
+  shardmill prepare recipe=speedrun budget.train_tokens=900M
+  shardmill prepare source.path='data/*.jsonl.zst' tokenizer.name=HuggingFaceTB/SmolLM2-135M
+  shardmill plan recipe=fineweb_edu budget.tokens=1B
+  shardmill verify out/demo
+  shardmill inspect out/demo --split train --at 1_000_000
+"""
+HYDRA_FLAGS = """\
+Hydra's flags:
+  --cfg job          print every key with its value, and stop
+  --config-dir DIR   also look for recipes in DIR/recipe/
+  --multirun         run a job for each value of key=a,b
+"""
+JOB_COMMANDS = {
+    "prepare": (commands.prepare, "run a job; after a stop, the same command goes on from there"),
+    "plan": (commands.plan, "check a job and estimate its output; write nothing"),
+}
+
+
+def run(*command: str) -> NoReturn:
+    """The process's entry point. Most of its objects live to the end, so collecting them is wasted time."""
+    gc.set_threshold(100_000)
+    code = main([*command, *sys.argv[1:]])
+    gc.freeze()
+    sys.exit(code)
+
+
+def main(arguments: list[str]) -> int:
+    """Exit 0: finished and whole; 2: the config or the input is wrong; 130: interrupted; 1: anything else."""
+    _show_notices()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Documents and file names hold any character.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return _dispatch(arguments)
+    except UserError as error:
+        tell(f"Error: {error}")
+        return 2
+    except (JobError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and arguments[:1] == ["inspect"]:  # As under `| head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        tell(f"Error: {error}\nFinished work is kept: once the cause is gone, run the same command again.")
+        return 1
+    except KeyboardInterrupt:
+        tell("Interrupted. Finished work is kept: run the same command to go on.")
+        return 130
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments and arguments[0] in JOB_COMMANDS and not {"-h", "--help"} & set(arguments):
+        return JOB_COMMANDS[arguments[0]][0](arguments[1:])  # The rest is Hydra's to parse.
+    parsed = _parser().parse_args(arguments or ["--help"])
+    if parsed.command == "verify":
+        return commands.verify(parsed.uri, parsed.samples, parsed.ray, parsed.run_function)
+    if parsed.command == "inspect":
+        if parsed.split and parsed.at is None:
+            raise UserError(
+                "--split says where --at counts. Add --at TOKEN, or leave both out for the summary."
+            )
+        return commands.inspect(parsed.uri, parsed.split or "train", parsed.at, parsed.context)
+    return commands.recipes(parsed.config_dir)
+
+
+def _parser() -> argparse.ArgumentParser:
+    verbatim = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(
+        "shardmill",
+        description="Turn text corpora into token shards.",
+        epilog=EXAMPLES,
+        formatter_class=verbatim,
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, purpose) in JOB_COMMANDS.items():
+        epilog = f"{HYDRA_FLAGS}\n{EXAMPLES}"
+        job = subparsers.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog, formatter_class=verbatim
+        )
+        job.add_argument(
+            "overrides", nargs="*", metavar="key=value", help="recipe=NAME, and any key to change"
+        )
+    recipes = subparsers.add_parser("recipes", help="list the recipes")
+    recipes.add_argument(
+        "--config-dir", type=Path, action="append", default=[], metavar="DIR", help="and DIR/recipe/"
+    )
+    verify = subparsers.add_parser("verify", help="check a finished output; exit 1 names each bad file")
+    verify.add_argument("uri", metavar="URI", help="the output's folder")
+    verify.add_argument(
+        "--samples", type=_count, default=32, metavar="N", help="documents to compare with the source (32)"
+    )
+    verify.add_argument("--ray", action="store_true", help="check the shards on Ray, a task for each")
+    verify.add_argument(
+        "--run-function", action="store_true", help="import the source.normalize.function that it names"
+    )
+    inspect = subparsers.add_parser("inspect", help="print an output's summary, or trace one of its tokens")
+    inspect.add_argument("uri", metavar="URI", help="the output's folder")
+    inspect.add_argument("--split", choices=("train", "val"), help="the token's split (train)")
+    inspect.add_argument("--at", type=_count, metavar="TOKEN", help="its position in the split, from 0")
+    inspect.add_argument(
+        "--context", type=_count, default=64, metavar="N", help="tokens to show on each side (64)"
+    )
+    return parser
+
+
+def _count(text: str) -> int:
+    """Take a number as a key takes it, and also as this command prints it: with commas."""
+    from ray_jobs.config.schema import whole_number
+
+    if (number := whole_number(text.replace(",", ""))) is None:
+        raise argparse.ArgumentTypeError(f"it takes a whole number, 0 or more, not {text}")
+    return number
+
+
+def _show_notices() -> None:
+    for package in ("prep", "ray_jobs"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [NoticeHandler()], False
+        logger.setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""The Hydra boundary: a command line goes in, a `Recipe` and an `Execution` come out."""

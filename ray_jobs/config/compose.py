@@ -1,0 +1,117 @@
+"""Running Hydra, with its own flags, for nothing but the configs that it composes."""
+
+import os
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from prep.errors import UserError, did_you_mean
+from prep.execution import Execution
+from prep.recipe import Recipe
+from ray_jobs.config.catalogue import CONF, WHERE_RECIPES_LIE
+from ray_jobs.config.overrides import for_hydra
+from ray_jobs.config.schema import build
+
+OmegaConf.register_new_resolver("first_set", lambda *values: next((v for v in values if v is not None), None))
+OmegaConf.register_new_resolver("python_library", lambda: sysconfig.get_path("stdlib"))
+
+
+@dataclass(frozen=True)
+class Settings:
+    recipe: Recipe
+    execution: Execution
+
+
+def compose(arguments: Sequence[str]) -> list[Settings]:
+    """Return the settings of each job: several with `--multirun`, all checked before the first one runs."""
+    composed: list[tuple[str, Any]] = []
+    errors: list[Exception] = []
+
+    def collect(config: DictConfig) -> None:
+        runtime = HydraConfig.get().runtime
+        name = runtime.choices["recipe"]
+        try:
+            _refuse_hidden(
+                name, [Path(each.path) for each in runtime.config_sources if each.schema == "file"]
+            )
+            composed.append((name, OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
+        except (OmegaConfBaseException, UserError) as error:
+            errors.append(error)  # If it were raised here, Hydra would print a line of its own.
+
+    try:
+        _run_hydra(collect, for_hydra(arguments))
+        if errors:
+            raise errors[0]
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        raise UserError(_explain(error)) from None
+    jobs = [_settings(*each) for each in composed]
+    if len({job.execution.output_uri for job in jobs}) < len(jobs):
+        raise UserError(
+            "The jobs of a --multirun need outputs of their own, such as output.uri='out/${hydra:job.num}'."
+        )
+    return jobs
+
+
+def _refuse_hidden(name: str, folders: Sequence[Path]) -> None:
+    """Hydra takes the first file of a name, which is ours, and would pass over the user's in silence."""
+    files = [file for folder in folders if (file := folder / "recipe" / f"{name}.yaml").is_file()]
+    if hidden := next((file for file in files if not file.samefile(files[0])), None):
+        raise UserError(f"{hidden} has the name of one of shardmill's own recipes. Rename it.")
+
+
+def _run_hydra(task: Callable[[DictConfig], None], arguments: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as unused:
+        argv = ["shardmill", *arguments, f"hydra.run.dir='{unused}'", f"hydra.sweep.dir='{unused}'"]
+        # Hydra is to raise its errors, and not to print them and exit with 1.
+        with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+            hydra.main(str(CONF), "config", version_base="1.3")(task)()
+
+
+def _settings(name: str, values: dict[str, Any]) -> Settings:
+    if "recipe" in values:
+        raise UserError(
+            f"The recipe {name} must begin with the line `# @package _global_`, and no byte-order mark."
+        )
+    if isinstance(output := values.get("output"), dict) and output.get("uri") is None:
+        output["uri"] = str(Path("out", name))
+    recipe, execution = build(values)
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
+        for key, uri in {"output.uri": execution.output_uri, "scratch.uri": execution.scratch_uri}.items():
+            if uri and "://" not in uri and not Path(uri).expanduser().is_absolute():
+                raise UserError(
+                    f"{uri} would lie in a Ray job's own folder, which is temporary. "
+                    f"Set {key} to storage that all nodes share."
+                )
+    if execution.dated:
+        today = datetime.now(UTC).date()
+        execution = replace(execution, output_uri=f"{execution.output_uri.rstrip('/')}/{today}")
+    return Settings(recipe, execution)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MissingMandatoryValue):
+        return f"This recipe needs {error.full_key}. Add {error.full_key}=... to the command."
+    if isinstance(error, MissingConfigException) and error.options:
+        name = str(error.missing_cfg_file).removeprefix("recipe/")
+        remedy = did_you_mean(name, error.options) or f" {WHERE_RECIPES_LIE}"
+        return f"There is no recipe {name}, only {', '.join(error.options)}.{remedy}"
+    if isinstance(error, UnicodeDecodeError):
+        return f"The recipe's file is not UTF-8: {error}. Save it as UTF-8."
+    if isinstance(error, OverrideParseException):
+        return f"{error.override} cannot be read. Check its brackets and quotes."
+    if isinstance(error, OmegaConfBaseException):
+        return f"{error.full_key or 'The config'}: {str(error).splitlines()[0]}"
+    return " ".join(str(error).split("\n\n")[0].split())

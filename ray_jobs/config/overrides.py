@@ -1,0 +1,88 @@
+"""Command-line overrides as people type them, put into Hydra's grammar.
+
+Hydra wants inner quotes round `s3://b/date=2024/x` or `My Données (1).csv`, and reads `2024_01` as a number.
+The schema knows which keys take text, so their values are quoted here.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import get_origin
+
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from prep.errors import UserError
+from ray_jobs.config.schema import alternatives, key_types, type_of
+
+_OVERRIDE = re.compile(r"([+~]*)([^=]+)(?:=(.*))?", re.DOTALL)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"\s*({_QUOTED}|(?:\$\{{[^}}]*\}}|[^,])+)", re.DOTALL)
+_LIST = re.compile(rf"\[((?:{_QUOTED}|[^\]])*)\]", re.DOTALL)
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+_FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-path", "-cp"}
+_FLAGS_WITH_A_VALUE |= {"--config-name", "-cn", "--info", "-i"}
+_NAMES_A_SOURCE = re.compile(r"(source|mixture\.[^.]+)\.(?:path|dataset)")
+_TAKES_A_PATH = re.compile(r"(source|mixture\.[^.]+)\.(val_)?path|output\.uri")
+_KEYS_OF_A_PLACE = ("path", "val_path", "dataset", "config")
+"""Naming a source replaces the recipe's own, all of it."""
+
+
+def for_hydra(arguments: Sequence[str]) -> list[str]:
+    """Return the flags first, since Hydra takes no override after one, and then the overrides."""
+    flags: list[str] = []
+    overrides: list[str] = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        (flags if argument.startswith("-") or previous in _FLAGS_WITH_A_VALUE else overrides).append(argument)
+    for flag in flags:
+        if (key := flag.lstrip("-").partition("=")[0]) == "recipe" or key in key_types():
+            raise UserError(f"{key} is a key, not a flag. Write {key}=VALUE, with no dashes.")
+    is_sweep = bool({"--multirun", "-m"} & set(flags))
+    given = {key for key, _, value in (each.partition("=") for each in overrides) if value != "null"}
+    groups = [match[1] for each in overrides if (match := _NAMES_A_SOURCE.match(each)) and match[0] in given]
+    for group in groups:
+        if {f"{group}.path", f"{group}.dataset"} <= given:
+            raise UserError(f"{group}.path and {group}.dataset are both given. Choose one.")
+    cleared = [
+        key for group in groups for name in _KEYS_OF_A_PLACE if (key := f"{group}.{name}") not in given
+    ]
+    return [
+        *flags,
+        *(_translate(each, is_sweep) for each in (*overrides, *(f"{key}=null" for key in cleared))),
+    ]
+
+
+def _translate(override: str, is_sweep: bool) -> str:
+    match = _OVERRIDE.fullmatch(override)
+    if not match or (match[3] is None and match[1] != "~"):
+        raise UserError(f"{override} is not key=value. For input, write source.path={override}.")
+    sign, key, value = match.groups()
+    if key == "recipe" and (sign or value == "null"):
+        raise UserError(f"{override} names no recipe. Write recipe=NAME; recipe=text is the plain one.")
+    if value == "" and _TAKES_A_PATH.fullmatch(key):  # As from a shell variable that is not set.
+        raise UserError(f"{key} is empty. Give it a path; the working directory is {key}=.")
+    if key == "recipe" or key.startswith(("hydra.", "hydra/")) or value is None:
+        return override
+    hints = alternatives(type_of(key))
+    if key not in key_types() and sign != "~":
+        sign = "++"  # An entry of a mapping, which the recipe may not have.
+    if value == "{}" and key in key_types() and get_origin(hints[0]) is Mapping:
+        value = "null"  # Hydra would merge it into the recipe's mapping, and change nothing.
+    elif get_origin(hints[0]) is tuple and _is_list(value):
+        lists = _LIST.findall(value) if is_sweep else [value[1:-1]]
+        value = ",".join(f"[{','.join(map(_text, _ITEM.findall(items)))}]" for items in lists)
+    elif get_origin(hints[0]) is tuple or str in hints:
+        items = _ITEM.findall(value) if is_sweep else [value]
+        value = ",".join(item if int in hints and item.isdecimal() else _text(item) for item in items)
+    elif not is_sweep and _THOUSANDS.fullmatch(value):
+        value = value.replace(",", "")
+    return f"{sign}{key}={value}"
+
+
+def _is_list(value: str) -> bool:
+    return value.startswith("[") and value.endswith("]") and not Path(value[:200]).exists()
+
+
+def _text(value: str) -> str:
+    if value == "null" or re.fullmatch(_QUOTED, value, re.DOTALL):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()

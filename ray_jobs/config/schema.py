@@ -1,0 +1,196 @@
+"""The schema is the type annotations of `Recipe` and `Execution`: a config is checked by building them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from decimal import Decimal
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from prep.errors import UserError, did_you_mean
+from prep.execution import Execution
+from prep.recipe import Count, Fraction, Ingredient, Label, Recipe, Source
+
+_NUMBER = re.compile(r"([+-]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([a-z]*)", re.IGNORECASE | re.ASCII)
+_UNITS = {
+    "": 1,
+    "b": 10**9,
+    **{letter + end: 1000**power for power, letter in enumerate("kmgt", 1) for end in ("", "b")},
+    **{f"{letter}ib": 1024**power for power, letter in enumerate("kmgt", 1)},
+}
+_LARGEST = 2**62
+MIXTURE = "mixture"
+_INGREDIENT_DEFAULTS = {"weight": None, "max_passes": 1}
+_DESCRIPTIONS: dict[object, str] = {
+    Count: "a whole number above 0, such as 4096, 3.2e9, 100M or 100MiB",
+    Fraction: "a number from 0 to 1",
+    int: "a whole number, 0 or more",
+    float: "a number",
+    bool: "true or false",
+    str: "text (in a YAML file, put it in quotes)",
+    Label: "text or a number",
+    NoneType: "null",
+}
+
+
+class _UnfitError(Exception):
+    """A value is not of the type that was tried."""
+
+
+@cache
+def key_types() -> dict[str, Any]:
+    """Return the type of every key, by its dotted name."""
+    return dict(_leaves(Recipe, "")) | dict(_execution_keys().values())
+
+
+@cache
+def _ingredient_types() -> dict[str, Any]:
+    return {name: get_type_hints(Ingredient)[name] for name in _INGREDIENT_DEFAULTS}
+
+
+def type_of(key: str) -> Any:
+    """Return the type of a key, of a group, or of an entry in a key that is a mapping."""
+    if key == MIXTURE or re.fullmatch(rf"{MIXTURE}\.[^.]+", key):
+        return Mapping[str, Any]
+    if key.startswith(f"{MIXTURE}."):
+        own = key.split(".", 2)[2]
+        return _ingredient_types().get(own) or type_of(f"source.{own}")
+    for known, hint in key_types().items():
+        if key == known:
+            return hint
+        if known.startswith(f"{key}."):
+            return Mapping[str, Any]
+        if key.startswith(f"{known}.") and get_origin(hint) is Mapping:
+            return get_args(hint)[1]
+    ends_alike = [known for known in key_types() if known.endswith(f".{key.rpartition('.')[2]}")]
+    suggestion = did_you_mean(key, key_types(), cutoff=0.8) or did_you_mean(key, ends_alike, cutoff=0)
+    suggestion = suggestion or did_you_mean(key, [*key_types(), "recipe"])
+    raise UserError(f"{key} is not a key.{suggestion} `shardmill prepare --cfg job` lists them all.")
+
+
+def build(config: Mapping[str, Any]) -> tuple[Recipe, Execution]:
+    values = dict(_flatten(config, ""))
+    mixture = _named(MIXTURE, values.pop(MIXTURE, None))
+    converted = {key: _convert(key, values.get(key), hint) for key, hint in key_types().items()}
+    converted[MIXTURE] = tuple(_ingredient(name, mixture[name], values) for name in mixture)
+    execution = Execution(**{name: converted[key] for name, (key, _) in _execution_keys().items()})
+    return _assemble(Recipe, "", converted), execution
+
+
+def _named(key: str, entries: object) -> dict[str, Any]:
+    """An entry set to null is removed: that is how a command line undoes a recipe's."""
+    if not isinstance(entries, Mapping | None):
+        raise UserError(f"{key}={entries} is not valid: it takes {_describe(Mapping)}.")
+    return {str(name): entry for name, entry in (entries or {}).items() if entry is not None}
+
+
+def _ingredient(name: str, entry: object, shared: Mapping[str, Any]) -> Ingredient:
+    """An entry takes the keys of `source`, which gives the defaults, and two of its own."""
+    prefix = f"{MIXTURE}.{name}"
+    given = _INGREDIENT_DEFAULTS | (dict(entry) if isinstance(entry, Mapping) else _named(prefix, entry))
+    own = {
+        key: _convert(f"{prefix}.{key}", given.pop(key), hint) for key, hint in _ingredient_types().items()
+    }
+    values = {**shared, **dict(_flatten(given, "source."))}
+    source = {
+        key: _convert(f"{prefix}.{key}", values.get(f"source.{key}"), hint)
+        for key, hint in _leaves(Source, "")
+    }
+    return Ingredient(name, source=_assemble(Source, "", source), **own)
+
+
+def alternatives(hint: Any) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+
+
+def _execution_keys() -> dict[str, tuple[str, Any]]:
+    hints = get_type_hints(Execution, include_extras=True)
+    return {name: (get_args(hint)[1], get_args(hint)[0]) for name, hint in hints.items()}
+
+
+def _leaves(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, hint in get_type_hints(group).items():
+        yield from _leaves(hint, f"{prefix}{name}.") if is_dataclass(hint) else [(prefix + name, hint)]
+
+
+def _assemble(group: Any, prefix: str, values: Mapping[str, Any]) -> Any:
+    return group(
+        **{
+            name: _assemble(hint, f"{prefix}{name}.", values) if is_dataclass(hint) else values[prefix + name]
+            for name, hint in get_type_hints(group).items()
+        }
+    )
+
+
+def _flatten(group: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in group.items():
+        key = f"{prefix}{name}"
+        if "." in str(name):  # It would lie beside the real key, and win over the command line.
+            raise UserError(f"In a YAML file, write {key} as nested keys: each part of the name is a level.")
+        if key in key_types():
+            yield key, value
+        elif type_of(key) and isinstance(value, Mapping):
+            yield from _flatten(value, f"{key}.")
+        else:
+            raise UserError(f"{key} is a group of keys, and takes no value of its own. Set one of its keys.")
+
+
+def _convert(key: str, value: object, hint: Any) -> Any:
+    if isinstance(value, str) and str in alternatives(hint):  # A token may be spelt as a number is.
+        return value
+    for alternative in alternatives(hint):
+        try:
+            return _convert_to(key, value, alternative)
+        except _UnfitError:
+            continue
+    choices = [
+        choice for each in alternatives(hint) if get_origin(each) is Literal for choice in get_args(each)
+    ]
+    wanted = " or ".join(map(_describe, alternatives(hint)))
+    shown = "null" if value is None else value
+    raise UserError(f"{key}={shown} is not valid: it takes {wanted}.{did_you_mean(str(value), choices)}")
+
+
+def _convert_to(key: str, value: object, hint: Any) -> Any:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is tuple:
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        return tuple(_convert(key, item, arguments[0]) for item in items)
+    if origin is Mapping and isinstance(value, Mapping | None):
+        entries = _named(key, value)
+        return {name: _convert(f"{key}.{name}", entries[name], arguments[1]) for name in sorted(entries)}
+    if hint in (Count, Fraction, float, int):
+        return _number(value, hint)
+    if hint is Label and isinstance(value, str | int | float):
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    if (origin is Literal and value in arguments) or (
+        hint in (bool, str, NoneType) and isinstance(value, hint)
+    ):
+        return value
+    raise _UnfitError
+
+
+def whole_number(text: str) -> int | None:
+    try:
+        return int(_number(text, int))
+    except _UnfitError:
+        return None
+
+
+def _number(value: object, hint: object) -> int | float:
+    match = _NUMBER.fullmatch(str(value))
+    if not match or match[2].lower() not in _UNITS:
+        raise _UnfitError
+    number = Decimal(match[1].replace("_", "")) * _UNITS[match[2].lower()]
+    if hint is float or (hint is Fraction and 0 <= number <= 1):
+        return float(number)
+    if hint is not Fraction and number == int(number) and (hint is Count) <= number < _LARGEST:
+        return int(number)
+    raise _UnfitError
+
+
+def _describe(hint: Any) -> str:
+    if get_origin(hint) is Literal:
+        return f"one of {', '.join(get_args(hint))}"
+    return _DESCRIPTIONS.get(hint, "a mapping, such as {name: value}")

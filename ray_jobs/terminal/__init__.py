@@ -1,0 +1,1 @@
+"""What the user sees. Results go to standard output; progress, warnings and errors to standard error."""

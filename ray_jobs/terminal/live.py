@@ -1,0 +1,85 @@
+"""Progress: a live bar on a terminal, and a plain line now and then in a log."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from prep.numerals import count, duration
+from ray_jobs.progress import Progress, Step
+from ray_jobs.terminal.text import tell
+
+FIRST_LINE_SECONDS = 5
+LONGEST_SILENCE_SECONDS = 60
+TITLES = {
+    "resolve": "Checking the input",
+    "start": "Starting",
+    "encode": "Encoding",
+    "shuffle": "Shuffling",
+    "dedup": "Finding duplicates",
+    "mix": "Mixing",
+    "pack": "Packing",
+    "plan": "Planning",
+    "write": "Writing shards",
+    "mask": "Building the mask",
+    "publish": "Publishing",
+    "push": "Pushing to the Hub",
+}
+
+
+def showing(progress: Progress) -> AbstractContextManager[object]:
+    if not sys.stderr.isatty():
+        return _logging(progress)
+    return Live(
+        console=Console(stderr=True),
+        get_renderable=lambda: _bar(progress.step),
+        refresh_per_second=5,
+        transient=True,
+    )
+
+
+def describe(step: Step) -> str:
+    rate, seconds_left = step.pace()
+    facts = [
+        step.share is not None and f"{step.share:.0%}",
+        step.tokens and f"{count(step.tokens)} tokens",
+        step.documents and f"{count(step.documents)} documents",
+        rate and f"{count(rate)} tokens/s",
+        seconds_left is not None and f"{duration(seconds_left)} left",
+    ]
+    return ", ".join(fact for fact in facts if isinstance(fact, str)) or duration(
+        time.monotonic() - step.started
+    )
+
+
+def _bar(step: Step) -> RenderableType:
+    line = Table.grid(padding=(0, 1))
+    bar = ProgressBar(total=None if step.share is None else 1, completed=step.share or 0, width=12)
+    line.add_row(
+        Text(TITLES[step.name], "bold"), bar, Text(describe(step), no_wrap=True, overflow="ellipsis")
+    )
+    return line
+
+
+@contextmanager
+def _logging(progress: Progress) -> Iterator[None]:
+    stopped = threading.Event()
+
+    def report() -> None:
+        silence = float(FIRST_LINE_SECONDS)
+        while not stopped.wait(silence):
+            tell(f"{TITLES[progress.step.name]}: {describe(progress.step)}")
+            silence = min(1.25 * silence, LONGEST_SILENCE_SECONDS)
+
+    threading.Thread(target=report, daemon=True).start()
+    try:
+        yield
+    finally:
+        stopped.set()

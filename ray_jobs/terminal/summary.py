@@ -1,0 +1,157 @@
+"""What a job wrote, or would write."""
+
+import logging
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prep import storage
+from prep.numerals import count, plural, size
+from prep.output.folder import REPORT
+from prep.output.manifest import RUN, Json, Manifest, read_json
+from prep.output.skipped import SKIPPED
+from prep.parts.receipt import Counts
+from prep.recipe import SPLITS
+from prep.report.words import note
+from ray_jobs.terminal.text import say, say_table
+
+if TYPE_CHECKING:
+    from prep.estimate import Estimate
+    from prep.job import Job
+
+MOST_NAMES_SHOWN = 3
+
+log = logging.getLogger(__name__)
+
+
+def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
+    place = _short(output_uri)
+    _show(output_uri, manifest, f"Finished {place} in {seconds:.1f} s")
+    say("Next:")
+    say(f"  shardmill verify {shlex.quote(place)}")
+    if manifest.shards() and not storage.scheme_of(place):
+        code = f"import prep; print(prep.open_shard({place!r})[:20])"
+        if manifest.format == "parquet":
+            code = f"import datasets; print(datasets.load_dataset({place!r}))"
+        say(f"  python -c {_quoted(code)}")
+
+
+def show_summary(output_uri: str, manifest: Manifest) -> None:
+    about = manifest.tokenizer
+    tokenizer = f"{about['name'] or 'a local one'}, {about['id_limit']:,} ids, sha256 {about['sha256'][:12]}"
+    _show(output_uri, manifest, _short(storage.shown(output_uri)), ("tokenizer", tokenizer))
+
+
+def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[str, str]) -> None:
+    for name, times in manifest.notes.items():
+        log.warning(note(name, times))
+    place = _short(storage.shown(output_uri))
+    if any(file.name == SKIPPED and file.bytes for file in manifest.files):
+        log.warning("Some records could not be read. %s lists them.", storage.join(place, SKIPPED))
+    run = read_json(storage.join(output_uri, RUN))
+    others = sorted(
+        {file.name.partition("/")[0] + "/" * ("/" in file.name) for file in manifest.files if not file.split}
+    )
+    rows = [
+        *first_rows,
+        *(_contents(manifest, run) if manifest.shards() else ()),
+        ("also", ", ".join(others)),
+    ]
+    if storage.stat(storage.join(output_uri, REPORT)):
+        rows.append(("report", storage.join(place, REPORT)))
+    say(title)
+    say_table(rows)
+
+
+def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
+    for split in SPLITS:
+        if shards := manifest.shards(split):
+            names = shards[0].name if len(shards) == 1 else f"{shards[0].name} to {shards[-1].name}"
+            yield (
+                split,
+                f"{plural(manifest.tokens(split), 'token')} in {plural(len(shards), 'shard')}: {names}",
+            )
+    yield "documents", _documents(manifest.documents)
+    for name, source in manifest.sources.items():
+        by_split = ", ".join(f"{tokens:,} in {split}" for split, tokens in source["tokens"].items())
+        tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"
+        yield f"  {name}", f"{tokens}; documents: {_documents(source['documents'])}"
+    if manifest.row_length:
+        rows = plural(manifest.tokens() // manifest.row_length, "row")
+        waste = f"{manifest.partial_row_tokens:,} tokens left over"
+        if manifest.padding_tokens:
+            waste = f"{manifest.padding_tokens / manifest.tokens():.2%} padding"
+        yield "packing", f"{rows} of {manifest.row_length:,}; {waste}"
+    per_token = manifest.text_bytes / manifest.text_tokens()
+    yield "text", f"{size(manifest.text_bytes)}, {per_token:.2f} bytes per token"
+    yield (
+        "format",
+        f"{manifest.format}, {manifest.dtype}, {size(sum(shard.bytes for shard in manifest.shards()))}",
+    )
+    if by_reference := run.get("text_bytes_by_reference"):
+        yield "engine", f"the reference encoded {by_reference / run['text_bytes_in_parts']:.2%} of the text"
+    if reused := run.get("parts_reused"):
+        yield "resumed", f"{reused:,} of {plural(reused + run['parts_encoded'], 'part')} were already encoded"
+    if passed_over := run.get("passed_over"):
+        yield "passed over", _some(passed_over)
+
+
+def _documents(documents: Json) -> str:
+    return str(Counts(documents["kept"], dropped=Counter(documents["dropped"])))
+
+
+def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
+    name = job.recipe.tokenizer.name or "trained"
+    tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, on the {job.engine.name}"
+    expected = _expected(job, estimate) if job.feeds else [_storage(job, estimate)]
+    for warning in estimate.warnings:
+        log.warning(warning)
+    say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
+    say_table([("tokenizer", tokenizer), *expected, ("also", ", ".join(job.other_files))])
+
+
+def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
+    files, sample = [file for feed in job.feeds for file in feed.input.files], estimate.sample
+    stored = size(sum(file.stored_size for file in files))
+    blocks = sum(len(feed.blocks) for feed in job.feeds)
+    yield "input", f"{plural(len(files), 'file')}, {stored} in {plural(blocks, 'block')}"
+    if passed_over := [name for feed in job.feeds for name in feed.input.passed_over]:
+        yield "passed over", _some(passed_over)
+    yield "sample", f"{sample}; {sample.text_bytes / max(1, sample.tokens):.2f} bytes per token"
+    if math.isfinite(estimate.input_tokens):
+        yield "available", f"about {count(estimate.input_tokens)} tokens"
+    if job.recipe.dedup.mode != "none":
+        yield "duplicates", "not estimated: a sample cannot tell"
+    if not math.isfinite(estimate.shard_bytes):
+        yield "tokens", "unknown, since this data set's size is; set a budget to plan by"
+        return
+    for split, tokens in estimate.tokens.items():
+        if tokens or split == "train":
+            yield split, f"about {count(tokens)} tokens in {plural(estimate.shards[split], 'shard')}"
+    yield _storage(job, estimate)
+
+
+def _storage(job: "Job", estimate: "Estimate") -> tuple[str, str]:
+    stored_as = "parquet" if job.recipe.output.format == "parquet" else job.dtype
+    parts = [f"about {size(estimate.shard_bytes)} as {stored_as}"] if job.feeds else []
+    parts += [f"{size(estimate.mask_bytes)} for the mask"] if estimate.mask_bytes else []
+    return "storage", f"{', '.join(parts)}, and {size(estimate.scratch_bytes)} of scratch"
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_NAMES_SHOWN]) + (", and more" if len(names) > MOST_NAMES_SHOWN else "")
+
+
+def _short(uri: str) -> str:
+    with suppress(FileNotFoundError):  # Ray may have replaced a job's working directory.
+        return uri.removeprefix(str(Path.cwd()).rstrip("/") + "/")
+    return uri
+
+
+def _quoted(code: str) -> str:
+    """Quote for a shell: readably where that is safe."""
+    return shlex.quote(code) if set(code) & set('"$`\\!') else f'"{code}"'

@@ -1,0 +1,51 @@
+"""`shardmill verify`: where its tasks run, and what it prints."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prep import storage
+from prep.landmarks import Landmarks
+from prep.numerals import plural
+from prep.output.manifest import MANIFEST, Manifest
+from prep.verify import Findings, verify
+from prep.verify.mapping import Map, on_threads
+from ray_jobs.terminal.text import say, say_table, tell
+
+
+def verify_and_tell(uri: str, samples: int, on_ray: bool, run_function: bool) -> bool:
+    """Return whether the output is whole."""
+    output_uri = storage.absolute(uri)
+    manifest = Manifest.load(output_uri)
+    with _mapping(output_uri, on_ray) as map_:
+        try:
+            findings = verify(output_uri, manifest, samples, map_, run_function)
+        except KeyError as key:  # No hash covers the manifest itself.
+            findings = Findings({MANIFEST: f"it lacks {key}"})
+    for warning in findings.warnings:
+        tell(f"Warning: {warning}")
+    if not (faults := findings.faults):
+        say(f"{uri} is whole: {plural(len(manifest.files), 'file')}, {plural(manifest.tokens(), 'token')}.")
+        if findings.coverage:
+            say_table(list(findings.coverage.items()))
+        return True
+    for name in sorted(faults):
+        tell(f"{name}: {faults[name]}")
+    remedy = f"Remove {'them' if len(faults) > 1 else 'it'}, and run the job again."
+    if MANIFEST in faults:  # Without it, the job would not know the other files for its own.
+        remedy = "Run the job again, into an empty folder."
+    tell(f"{plural(len(faults), 'bad file')}. {remedy}")
+    return False
+
+
+@contextmanager
+def _mapping(output_uri: str, on_ray: bool) -> Iterator[Map]:
+    if not on_ray:
+        yield on_threads
+        return
+    from ray_jobs.config.compose import compose
+    from ray_jobs.runners import start_runner
+
+    # Of a job's settings, only the default execution is wanted: the runner writes nothing.
+    with start_runner(compose(["execution.mode=ray", "output.uri=/"])[0].execution) as runner:
+        runner.check_nodes(Landmarks.among({"The output": storage.join(output_uri, MANIFEST)}))
+        yield runner.map
