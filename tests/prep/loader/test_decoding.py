@@ -1,0 +1,39 @@
+import orjson
+import pytest
+from tokenizers import Tokenizer
+
+from prep.loader.decoding import TOKENIZER_JSON, Decoder
+from prep.output.files import FileRecord
+from tests.support.material import GPT2, hub_file, vocabulary
+
+TEXT = (
+    "  Don't panic:\n\tthe café's 日本語 🦙🦙, \N{REPLACEMENT CHARACTER} and </s> <|endoftext|> [SEP] too. "
+)
+
+
+def decoder_of(data, folder):
+    class OnlyTokenizer:
+        files = (FileRecord(TOKENIZER_JSON, None, None, len(data), ""),)
+
+    (folder / "tokenizer").mkdir()
+    (folder / TOKENIZER_JSON).write_bytes(data)
+    return Decoder.of(str(folder), OnlyTokenizer)
+
+
+@pytest.mark.parametrize("name", [GPT2, "llama2", "google-t5/t5-small", "google-bert/bert-base-uncased"])
+def test_text_and_pieces_are_the_librarys(name, tmp_path):
+    data = (hub_file(name) if "/" in name else vocabulary(name) / "tokenizer.json").read_bytes()
+    tokenizer, decoder = Tokenizer.from_buffer(data), decoder_of(data, tmp_path)
+    ids = tokenizer.encode(TEXT).ids
+    expected = tokenizer.decode(ids, skip_special_tokens=False)
+    assert decoder.decode(ids) == expected
+    pieces = list(decoder.pieces(ids))
+    assert "".join(piece.text for piece in pieces) == expected
+    assert [id_ for piece in pieces for id_ in piece.ids] == ids
+    assert len(pieces) > len(ids) / 2
+
+
+def test_merges_need_not_come_last(tmp_path):
+    stated = orjson.loads(hub_file(GPT2).read_bytes())
+    decoder = decoder_of(orjson.dumps(stated, option=orjson.OPT_SORT_KEYS), tmp_path)
+    assert decoder.decode([15496, 995, 50256]) == "Hello world<|endoftext|>"

@@ -1,0 +1,117 @@
+import io
+import random
+import subprocess
+import sys
+import tracemalloc
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from prep.errors import UserError
+from prep.mask import build, build_mask, check_mask, write_mask
+from prep.mask.inputs import as_spec
+from prep.recipe import TokenizerSettings
+from prep.tokenizer.forgebpe.model import Model
+from prep.tokenizer.resolve import resolve_trained
+from tests.prep.mask.families import CLASSES, FAMILIES, pipeline, random_merges, real_spec, tiny_tokenizer
+from tests.support.material import ROOT, hub_file, vocabulary
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+def written(spec, size=None, device=None):
+    sink = io.BytesIO()
+    write_mask(sink, spec, size, device)
+    return sink.getvalue()
+
+
+def test_the_file_is_what_numpy_would_save_however_it_is_banded(small_spec, small_mask, monkeypatch):
+    saved = io.BytesIO()
+    np.save(saved, small_mask)
+    assert written(small_spec) == saved.getvalue()
+    monkeypatch.setitem(build.BAND_BITS, "cpu", 384 * 7)
+    assert written(small_spec) == saved.getvalue()
+
+
+def test_a_large_mask_streams_in_little_memory(small_spec):
+    sizes = []
+    written(small_spec)  # Load the compiled code.
+    tracemalloc.start()
+    write_mask(SimpleNamespace(write=lambda data: sizes.append(len(data))), small_spec, 1 << 16, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert sum(sizes[1:]) == 512 << 20
+    assert peak < 16 << 20
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_writes_the_same_bytes(device, torch, tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "BAND_BITS", dict.fromkeys(build.BAND_BITS, 10_000))
+    models = [Model(()), Model(((97, 97), (256, 97), (97, 256)))]
+    specs = [resolve_trained(model.serialise(), TokenizerSettings(None)) for model in models]
+    for seed, family in enumerate(FAMILIES):
+        merges = random_merges(random.Random(seed), CLASSES + "é", 200, any_order=seed > 1)
+        specs.append(tiny_tokenizer(tmp_path, pipeline(family), merges)[1])
+    for spec in specs:
+        assert written(spec, 520, device) == written(spec, 520)
+
+
+def test_the_cpu_builder_needs_no_torch_and_the_other_says_so(small_model):
+    script = """
+import sys
+from prep.errors import UserError
+from prep.mask import build_mask
+print(build_mask(sys.argv[1]).any(), "torch" in sys.modules)
+sys.modules["torch"] = None
+try:
+    build_mask(sys.argv[1], torch_device="cuda")
+except UserError as error:
+    print(error)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, small_model], cwd=ROOT, text=True)
+    assert output.startswith("True False\n")
+    assert "shardmill[torch]" in output
+
+
+def test_a_card_that_torch_cannot_use_is_refused_before_a_byte_is_written(torch, small_spec):
+    sink = io.BytesIO()
+    with pytest.raises(UserError, match=r"(?s)on cuda:99 .*mask\.device=cpu"):
+        write_mask(sink, small_spec, None, "cuda:99")
+    assert not sink.getvalue()
+
+
+def test_bare_ranks_are_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"A dict is no tokenizer.*tiktoken\.Encoding"):
+        build_mask({bytes([byte]): byte for byte in range(256)})
+
+
+def test_the_size_is_padded_unless_it_is_given(small_spec):
+    assert check_mask(real_spec("gpt2"), None) == 50304
+    assert check_mask(small_spec, None) == 384
+    assert check_mask(small_spec, 264) == 264
+    assert build_mask(small_spec, 264).shape == (264, 33)
+
+
+@pytest.mark.parametrize("size", [-8, 0, 256, 260, 10**9])
+def test_a_bad_size_is_refused(small_spec, size):
+    with pytest.raises(UserError, match=r"mask\.size"):
+        check_mask(small_spec, size)
+
+
+@pytest.mark.parametrize(
+    ("find", "reason"),
+    [
+        (lambda: hub_file("google-bert/bert-base-uncased"), "WordPiece"),
+        (lambda: vocabulary("llama2"), "SentencePiece"),
+        (lambda: vocabulary("gpt4o"), "o200k"),
+    ],
+    ids=["bert", "llama2", "gpt4o"],
+)
+def test_other_tokenizers_are_refused_with_the_reason(find, reason):
+    spec, sink = as_spec(find()), io.BytesIO()
+    with pytest.raises(UserError, match=rf"{reason}.*mask\.enabled=false"):
+        check_mask(spec, None)
+    with pytest.raises(UserError, match=reason):
+        write_mask(sink, spec, None, None)
+    assert not sink.getvalue()

@@ -1,0 +1,31 @@
+"""What a job says when the guard finds the kernel wrong."""
+
+import pytest
+
+from prep.tokenizer.engine import Mismatch
+from prep.tokenizer.guard import GuardedEngine
+from tests.support.jobs import job_arguments, prose, shardmill, write_jsonl, write_parquet
+
+
+@pytest.mark.parametrize("shuffle", ["none", "block"])
+@pytest.mark.parametrize("block_bytes", ["2k", "16MiB"], ids=["sliced files", "files in one block"])
+@pytest.mark.parametrize(
+    ("write", "suffix", "place"), [(write_jsonl, "jsonl", "line 71"), (write_parquet, "parquet", "row 70")]
+)
+def test_a_mismatch_names_its_file_and_row(tmp_path, monkeypatch, write, suffix, place, block_bytes, shuffle):
+    encode = GuardedEngine.encode
+
+    def differ(self, texts, *, control=False):
+        if "quern" in (documents := texts.to_pylist()):
+            raise Mismatch("The engines differ.", documents.index("quern"))
+        return encode(self, texts, control=control)
+
+    monkeypatch.setattr(GuardedEngine, "encode", differ)
+    write(tmp_path / f"in/a.{suffix}", prose(30))
+    # The engine never sees the blank records, so its numbers are not the rows'.
+    wrong = write(tmp_path / f"in/b.{suffix}", [*prose(67), "", " ", "", "quern", *prose(9)])
+    settings = [f"source.block_bytes={block_bytes}", f"shuffle.mode={shuffle}"]
+    result = shardmill(*job_arguments(tmp_path / "in", tmp_path / "out", *settings))
+    assert result.code == 1
+    assert result.err.startswith(f"Error: {wrong}, {place}: The engines differ.\n")
+    assert not (tmp_path / "out/manifest.json").exists()

@@ -1,0 +1,48 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from prep.parts.part import DamagedPartError, Part, Reading
+
+COUNT = 3_000_000
+
+
+def store(path, dtype="uint16", records=1):
+    tokens = np.random.default_rng(0).integers(0, 60_000, COUNT).astype(dtype)
+    table = pa.table({"tokens": np.full(records, COUNT // records)})
+    Part.store(str(path), table, tokens, Reading(True, 1, 2, 3))
+    return tokens
+
+
+@pytest.fixture(scope="module", params=["uint16", "uint32"])
+def stored(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("part") / "a.part"
+    return store(path, request.param), Part.open(str(path))
+
+
+@given(st.lists(st.integers(0, COUNT) | st.integers(32_760, 32_775), max_size=12))
+def test_any_runs_of_tokens_are_read_back(stored, bounds):
+    tokens, part = stored
+    starts, stops = np.array(sorted(set(bounds))[: len(set(bounds)) // 2 * 2], np.int64).reshape(-1, 2).T
+    expected = np.concatenate([tokens[:0], *(tokens[a:b] for a, b in zip(starts, stops, strict=True))])
+    assert np.array_equal(part.read_tokens(starts, stops - starts), expected)
+
+
+def test_a_table_larger_than_the_first_read_is_read_whole(tmp_path):
+    store(tmp_path / "a.part", records=300_000)
+    part = Part.open(str(tmp_path / "a.part"))
+    assert (part.lengths.sum(), part.reading) == (COUNT, Reading(True, 1, 2, 3))
+
+
+@pytest.mark.parametrize("place", [0, 7, 9, 100, 2000, 3_000_000, -1])
+@pytest.mark.parametrize("harm", ["flip", "cut"])
+def test_damage_anywhere_is_noticed(tmp_path, place, harm):
+    path = tmp_path / "a.part"
+    store(path)
+    data = bytearray(path.read_bytes())
+    data[place] ^= 0x80
+    path.write_bytes(data if harm == "flip" else data[:place])
+    with pytest.raises(DamagedPartError):
+        Part.open(str(path)).check_tokens()

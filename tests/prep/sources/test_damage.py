@@ -1,0 +1,109 @@
+"""Files that are cut off, corrupt or of another kind: an error, even where bad records are skipped."""
+
+import io
+import tarfile
+import zipfile
+
+import pyarrow as pa
+import pyarrow.orc
+import pytest
+
+from prep.errors import UserError
+from tests.support.inputs import COMPRESSORS, FORMS, as_jsonl, read_texts, table_of, write
+from tests.support.jobs import prose, refusal
+
+TEXTS = prose(40)
+LINES = as_jsonl(table_of(TEXTS))
+WHOLE = {name: FORMS[name](table_of(TEXTS)) for name in ("a.parquet", "stream.arrow", "file.arrow")}
+WHOLE |= {f"a.jsonl.{suffix}": compress(LINES) for suffix, compress in COMPRESSORS.items()}
+LONG_WINDOW_FRAME = b"\x28\xb5\x2f\xfd\0\xa8\x11\0\0{}"
+"""With a window of 2 GiB, as `zstd --long=31` writes from a pipe."""
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_file_that_is_cut_off_anywhere(tmp_path, name):
+    data = WHOLE[name]
+    for size in (1, 9, len(data) // 2, len(data) - 8, len(data) - 1):
+        with pytest.raises(UserError, match=f"{name} is cut off"):
+            read_texts(write(tmp_path / str(size) / name, data[:size]), block_bytes=4000)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl.gz"])
+def test_a_cut_off_file_is_never_skipped(tmp_path, name):
+    source = write(tmp_path / name, WHOLE[name][:-20])
+    assert "Fetch it again" in refusal(source, tmp_path / "out", "source.on_error=skip")
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+@pytest.mark.parametrize("spoil", [lambda data: b"?" + data[1:], lambda data: data[:3], lambda _: LINES])
+def test_a_damaged_second_member(tmp_path, suffix, spoil):
+    member = COMPRESSORS[suffix](LINES)
+    with pytest.raises(UserError, match="cut off, corrupt"):
+        read_texts(write(tmp_path / f"a.jsonl.{suffix}", member + spoil(member)))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
+def test_a_changed_byte_and_padding_between_members(tmp_path, suffix):
+    member = bytearray(COMPRESSORS[suffix](LINES))
+    assert read_texts(write(tmp_path / f"a.jsonl.{suffix}", (member + bytes(8)) * 2)) == TEXTS * 2
+    member[len(member) // 2] ^= 1
+    with pytest.raises(UserError, match="corrupt"):
+        read_texts(write(tmp_path / f"b.jsonl.{suffix}", member))
+
+
+def test_zstd_frames_that_hold_no_data_are_passed_over(tmp_path):
+    skippable = b"\x50\x2a\x4d\x18" + (70_000).to_bytes(4, "little") + bytes(70_000)
+    source = write(tmp_path / "a.jsonl.zst", (skippable + COMPRESSORS["zst"](LINES)) * 2 + skippable)
+    assert read_texts(source) == TEXTS * 2
+
+
+def archive(kind):
+    file = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(file, "w") as packed:
+            packed.writestr("a.jsonl", LINES)
+    else:
+        with tarfile.open(fileobj=file, mode="w:gz") as packed:
+            packed.addfile(tarfile.TarInfo("a.jsonl"))
+    return file.getvalue()
+
+
+def as_orc():
+    pyarrow.orc.write_table(table_of(TEXTS), file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        *(("a.jsonl", WHOLE[f"a.jsonl.{suffix}"], f"End its name in .{suffix}") for suffix in COMPRESSORS),
+        ("000000_0", WHOLE["a.parquet"], "source.format=parquet"),
+        ("a.csv", WHOLE["file.arrow"], "source.format=arrow"),
+        ("a.xlsx", archive("zip"), "Save a workbook as CSV"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "is an Office file"),
+        ("a.orc", as_orc(), "is ORC or Avro"),
+        ("a.avro", b"Obj\x01\x04\x14avro.codec", "is ORC or Avro"),
+        ("a.db", b"SQLite format 3\0\x10\0", "is a database"),
+        ("a.jsonl.lz4", pa.compress(LINES, "lz4", asbytes=True), "is lz4"),
+        ("a.jsonl.zst", LONG_WINDOW_FRAME, "window over 128 MiB"),
+        ("a.tar.gz", archive("tar"), "is a tar archive"),
+        ("a.jsonl.gz", LINES, "or not jsonl.gz"),
+        ("a.parquet", LINES, "or not parquet"),
+        ("a.parquet", b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>', "is a web page"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_of_another_kind(tmp_path, name, data, said):
+    with pytest.raises(UserError, match=f"{name} .*{said}"):
+        read_texts(write(tmp_path / name, data))
+
+
+def test_a_broken_link(tmp_path):
+    (tmp_path / "a.jsonl").symlink_to("nowhere")
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b/a.parquet").symlink_to("nowhere")
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c/a.arrow").symlink_to("nowhere")
+    for folder in (tmp_path, tmp_path / "b", tmp_path / "c"):
+        with pytest.raises(UserError, match="is a broken link"):
+            read_texts(folder)

@@ -1,0 +1,153 @@
+"""Object storage, against a real S3 server. A folder on the disk must behave alike."""
+
+import random
+from datetime import timedelta
+
+import pytest
+from obstore.store import MemoryStore
+
+from prep import storage
+from prep.errors import JobError
+from prep.storage import buckets, clouds
+from tests.support.jobs import (
+    Output,
+    job_arguments,
+    prepare,
+    prose,
+    refusal,
+    shardmill,
+    write_jsonl,
+    write_parquet,
+)
+from tests.support.proxy import running_proxy
+from tests.support.s3 import READER, free_ports
+
+LARGE = random.Random(0).randbytes(buckets.UPLOAD_PART_BYTES + 12345)
+DOCUMENTS = prose(300)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("s3").new_folder()
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_jsonl(tmp_path / "in/a.jsonl", DOCUMENTS)
+
+
+def test_files_are_listed_read_and_removed(folder):
+    odd, empty = f"{folder}/date=2024/My Données [1],~ %20#?.txt", f"{folder}/empty"
+    storage.write(odd, b"0123456789")
+    storage.write(empty, b"")
+    assert set(storage.list_files(folder)) == {storage.stat(odd), storage.stat(empty)}
+    assert [entry.uri for entry in storage.list_files(folder, recursive=False)] == [empty]
+    assert storage.stat(f"{folder}/date=2024") is None
+    ranges = [(0, None), (3, None), (2, 5), (8, 99), (4, 4), (10, 20)]
+    assert [bytes(storage.read(odd, *each)) for each in ranges] == [b"0123456789"[slice(*r)] for r in ranges]
+    assert bytes(storage.read(empty, 0, 5)) == b""
+    storage.delete([odd, f"{folder}/absent"])
+    assert storage.read_if_present(odd) is None
+
+
+def test_a_range_past_the_end_is_empty_also_where_the_client_finds_that_out(monkeypatch):
+    bucket = clouds.Bucket(MemoryStore(), "")
+    monkeypatch.setattr(buckets, "connect", lambda *_: bucket)
+    storage.write("az://box/file", b"0123456789")
+    assert bytes(storage.read("az://box/file", 10, 20)) == b""
+
+
+def test_a_file_appears_whole_or_not_at_all(folder):
+    storage.write(uri := f"{folder}/shard", b"old")
+
+    def fail():
+        with storage.create(uri) as sink:
+            sink.write(LARGE)
+            assert storage.read_if_present(uri) == b"old"
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    assert [(entry.uri, entry.size) for entry in storage.list_files(folder)] == [(uri, 3)]
+    storage.write(uri, LARGE)
+    assert storage.read_if_present(uri) == LARGE
+
+
+def test_the_first_creator_wins(folder):
+    for word in (b"first", b"second"):
+        storage.create_if_absent(f"{folder}/lease", word)
+    assert storage.read_if_present(f"{folder}/lease") == b"first"
+
+
+def test_a_job_from_bucket_to_bucket_gives_the_bytes_of_a_local_one(s3, source, tmp_path):
+    files = [source, write_parquet(tmp_path / "in/b c=1.parquet", DOCUMENTS[::-1], row_group_size=40)]
+    folder, settings = s3.new_folder(), ["source.block_bytes=9000", "output.shard_tokens=40k"]
+    for file in files:
+        s3.upload(file, f"{folder}/in/{file.name}")
+    s3.client.put_object(Bucket="bucket", Key=f"{folder.removeprefix('s3://bucket/')}/in/", Body=b"")
+    prepare(f"{folder}/in/*", f"{folder}/out", *settings, f"scratch.uri={folder}/scratch")
+    copy = Output(s3.download(f"{folder}/out", tmp_path / "copy"))
+    assert copy.hashes() == prepare(source.parent, tmp_path / "local", *settings).hashes()
+    assert s3.names(f"{folder}/scratch") == []
+    assert not any(b"test-secret" in path.read_bytes() for path in copy.folder.rglob("*.*"))
+    assert shardmill("verify", f"{folder}/out").code == 0
+    assert "already done" in prepare(f"{folder}/in", f"{folder}/out", *settings).result.err
+
+
+def test_a_profile_gives_the_keys_the_region_and_the_endpoint(s3, source, tmp_path, monkeypatch):
+    keys = "aws_access_key_id=test-key\naws_secret_access_key=test-secret"
+    (tmp_path / "config").write_text(f"[profile lab]\n{keys}\nregion=eu-west-1\nendpoint_url={s3.endpoint}\n")
+    for name in (*READER, "AWS_REGION", "AWS_ENDPOINT_URL"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "lab")
+    config = clouds.connect("s3", "bucket").client.config
+    assert (config["region"], config["endpoint"]) == ("eu-west-1", s3.endpoint)
+    prepare(source, folder := s3.new_folder())
+    assert "manifest.json" in s3.names(folder)
+
+
+@pytest.mark.parametrize(
+    ("variables", "said"),
+    [
+        (READER, "is refused. The AWS credentials came from env"),
+        ({"AWS_SECRET_ACCESS_KEY": "wrong"}, "is refused"),
+        (dict.fromkeys(READER, ""), "No AWS credentials were found"),
+        ({"AWS_PROFILE": "absent"}, "(absent) could not be found"),
+    ],
+)
+def test_a_place_that_cannot_be_written_is_refused_before_any_work(
+    s3, source, tmp_path, monkeypatch, variables, said
+):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert said in refusal(source, "s3://bucket/refused", f"scratch.uri={tmp_path}/scratch")
+    assert said in refusal(source, tmp_path / "out", "scratch.uri=s3://bucket/refused")
+    assert not [*tmp_path.rglob("*.part"), *s3.names("s3://bucket/refused")]
+
+
+def test_a_bucket_that_does_not_exist_is_named(s3, source):
+    assert "There is no bucket s3://absent" in refusal(source, "s3://absent/out")
+
+
+def test_busy_answers_and_cut_connections_are_outlived(s3, monkeypatch):
+    monkeypatch.setitem(clouds.RETRIES, "backoff", {"init_backoff": timedelta(milliseconds=1)})
+    with running_proxy(s3.port) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        proxy.share = 0.3
+        folder = s3.new_folder()
+        for data in [LARGE] * 4 + [LARGE[:50_000]] * 20:
+            storage.write(f"{folder}/file", data)
+            assert bytes(storage.read(f"{folder}/file", 7, 40_000)) == data[7:40_000]
+            assert [entry.size for entry in storage.list_files(folder)] == [len(data)]
+            storage.delete([f"{folder}/file"])
+    assert len(proxy.seen) == 5
+
+
+def test_a_store_that_stays_away_is_a_clear_error(s3, source, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_ports(1)[0]}")
+    monkeypatch.setitem(clouds.RETRIES, "max_retries", 2)
+    with pytest.raises(JobError, match=r"Storage failed at s3://bucket/a: .* after 2 retries"):
+        storage.stat("s3://bucket/a")
+    result = shardmill(*job_arguments(source, "s3://bucket/out"))
+    assert (result.code, "run the same command again" in result.err) == (1, True)

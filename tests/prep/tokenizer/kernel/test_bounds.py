@@ -1,0 +1,49 @@
+"""The property tests again, in a process whose compiled code checks every index."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.material import ROOT
+
+HERE = Path(__file__).parent
+OVERRUNS = """
+import numba, numpy as np, pytest
+from prep.tokenizer.kernel.intrinsics import fill, least, load
+from prep.tokenizer.kernel.span import Span
+
+for access, last in [
+    (lambda span, at: span[at], 15),
+    (lambda span, at: least(load(span, at, 4)), 12),
+    (lambda span, at: fill(span, at, 0, 8), 8),
+]:
+    access, span = numba.njit(access), Span(np.zeros(16, np.uint32))
+    access(span, last)
+    for at in (-1, last + 1):
+        with pytest.raises(IndexError):
+            access(span, at)
+"""
+
+
+def run_checked(*arguments):
+    variables = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_checks_catch_an_overrun():
+    run_checked("-c", OVERRUNS)
+
+
+def test_the_property_tests_stay_within_bounds():
+    full_cache = f"{HERE / 'test_families.py'}::test_memory_stays_flat_over_60_mb_of_random_words"
+    run_checked("-m", "pytest", "-x", HERE / "test_shapes.py", HERE / "test_rules.py", full_cache)
+
+
+@pytest.mark.exhaustive
+def test_the_real_vocabularies_stay_within_bounds():
+    run_checked("-m", "pytest", "-x", HERE / "test_families.py")

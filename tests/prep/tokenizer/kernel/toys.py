@@ -1,0 +1,133 @@
+"""Small seeded tokenizers in every shape that the kernel takes. Their merges ignore word boundaries."""
+
+import base64
+import json
+import random
+from functools import cache
+
+from tokenizers import Tokenizer, models, trainers
+
+from prep.tokenizer.byte_level import CHARACTERS, spelt_bytes
+from prep.tokenizer.patterns import PATTERNS
+from prep.tokenizer.spec import Definition
+from tests.prep.tokenizer.kernel.texts import tricky_texts
+
+NFC = {"type": "NFC"}
+REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": "\u2581"}
+PREPEND = {"type": "Prepend", "prepend": "\u2581"}
+ADDED = (
+    "<s>",
+    "<s>>",
+    "</s>",
+    "s><",
+    "[MASK]",
+    "\n\n",
+    "\n\n\n",
+    "  ",
+    " a",
+    "ab",
+    "\xe9",
+    "\u98a8\u8eca",
+    "\t",
+)
+
+
+def byte_level(*, prefix=False, regex=True):
+    return {"type": "ByteLevel", "add_prefix_space": prefix, "trim_offsets": True, "use_regex": regex}
+
+
+def split(pattern, behavior="Isolated", *, invert=False):
+    step = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert}
+    return {"type": "Sequence", "pretokenizers": [step, byte_level(regex=False)]}
+
+
+def metaspace(scheme):
+    return {"type": "Metaspace", "replacement": "\u2581", "prepend_scheme": scheme, "split": False}
+
+
+DIGITS = {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": True}, byte_level()]}
+SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+BYTE_LEVEL_SHAPES = {
+    "gpt2": (None, byte_level()),
+    "gpt2 with a prefix and NFC": (NFC, byte_level(prefix=True)),
+    "starcoder": (None, DIGITS),
+    "llama3": (None, split(PATTERNS["llama3"][0])),
+    "qwen": (NFC, split(PATTERNS["qwen"][0])),
+    "o200k": (None, split(PATTERNS["o200k"][0], "Removed", invert=True)),
+}
+SENTENCEPIECE_SHAPES = {
+    "gemma": (REPLACE, SPACES),
+    "llama2": ({"type": "Sequence", "normalizers": [PREPEND, REPLACE]}, None),
+    **{f"metaspace {scheme}": (None, metaspace(scheme)) for scheme in ("first", "always", "never")},
+}
+SHAPES = [*BYTE_LEVEL_SHAPES, *SENTENCEPIECE_SHAPES, *(f"tiktoken {r}" for r in ("gpt2", "cl100k", "o200k"))]
+
+
+def toy(shape, seed):
+    if shape.startswith("tiktoken"):
+        return _tiktoken(shape.split()[1], random.Random(seed))
+    return as_definition(toy_json(shape, seed))
+
+
+def as_definition(stated):
+    return Definition("tokenizers", json.dumps(stated).encode())
+
+
+def toy_json(shape, seed):
+    chance = random.Random(f"{shape} {seed}")
+    by_character = shape in SENTENCEPIECE_SHAPES
+    normalizer, pre_tokenizer = (BYTE_LEVEL_SHAPES | SENTENCEPIECE_SHAPES)[shape]
+    tokens, merges = _trained(by_character)
+    # Out of order, a merge can make a pair that outranks it.
+    merges = chance.sample(merges, len(merges)) if seed % 2 else list(merges)
+    if by_character:
+        tokens = [*tokens, *(f"<0x{byte:02X}>" for byte in range(256))]
+    elif chance.random() < 0.5:
+        lost = CHARACTERS[4]
+        tokens, merges = [t for t in tokens if lost not in t], [m for m in merges if lost not in "".join(m)]
+    ids = {token: id_ for id_, token in enumerate(tokens)}
+    model = {"type": "BPE", "vocab": ids, "merges": merges, "byte_fallback": by_character}
+    model["ignore_merges"] = not by_character and chance.random() < 0.5
+    added, next_id = [], len(ids)
+    for content in chance.sample(ADDED, chance.randint(2, 7)):
+        token = {"content": content, "id": ids.get(content, next_id)}
+        token |= {flag: chance.random() < 0.4 for flag in ("special", "normalized")}
+        may_be_picky = not (token["normalized"] and by_character and normalizer)
+        token |= {
+            flag: may_be_picky and chance.random() < 0.2 for flag in ("single_word", "lstrip", "rstrip")
+        }
+        token["lstrip"] &= not content.isspace()  # The reference panics if such a token follows an `rstrip`.
+        added.append(token)
+        next_id += content not in ids
+    return {"added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "model": model}
+
+
+def _tiktoken(rule, chance):
+    tokens = [spelt_bytes(token) for token in _trained(False)[0]]
+    chance.shuffle(tokens)
+    stated = {
+        "name": "toy",
+        "pattern": PATTERNS[rule][-1],
+        "ranks": {base64.b64encode(token).decode(): rank for rank, token in enumerate(tokens)},
+        "special_tokens": {"<s>": len(tokens) + 5, "s><": len(tokens) + 9},
+    }
+    return Definition("tiktoken", json.dumps(stated).encode())
+
+
+@cache
+def _trained(by_character):
+    texts = tricky_texts("training", 600)
+    if by_character:  # The characters left out must fall back to their bytes.
+        texts = [
+            text.translate({32: "\u2581", 0x8ECA: None, 0x1F33E: None, 0xDF: None, 9: None}) for text in texts
+        ]
+    else:
+        texts = ["".join(CHARACTERS[byte] for byte in text.encode()) for text in texts]
+    tokenizer = Tokenizer(models.BPE())
+    alphabet = [] if by_character else CHARACTERS
+    trainer = trainers.BpeTrainer(
+        vocab_size=1500, initial_alphabet=alphabet, max_token_length=24, show_progress=False
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    return list(model["vocab"]), model["merges"]

@@ -1,0 +1,140 @@
+"""The guard, around kernels that are wrong on purpose and with a clock that the test moves."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from prep.errors import JobError
+from prep.recipe import TokenizerSettings
+from prep.tokenizer.engine import Mismatch, joined_text
+from prep.tokenizer.guard import EXCERPT_BYTES, GuardedEngine
+from prep.tokenizer.kernel.engine import KernelEngine
+from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
+from prep.tokenizer.resolve import resolve_tokenizer
+from tests.prep.tokenizer.kernel.engines import Engines, as_texts, definition_of
+from tests.prep.tokenizer.kernel.texts import random_words
+from tests.support.material import vocabulary
+
+RIGHT_ENCODE = KernelEngine.encode
+
+
+@pytest.fixture(scope="module")
+def definition():
+    return definition_of("gpt2")
+
+
+@pytest.fixture(scope="module")
+def engines(definition):
+    return Engines(definition)
+
+
+def spoil_kernel(monkeypatch, word, *, only_with_control=False):
+    """Make the kernel's last id wrong in each document that holds a word."""
+
+    def encode(self, texts, *, control=False):
+        encoded = RIGHT_ENCODE(self, texts, control=control)
+        tokens = encoded.tokens.copy()
+        if control or not only_with_control:
+            tokens[np.cumsum(encoded.lengths)[[word in text for text in texts.to_pylist()]] - 1] ^= 1
+        return replace(encoded, tokens=tokens)
+
+    monkeypatch.setattr(KernelEngine, "encode", encode)
+
+
+class Clock:
+    def __init__(self):
+        self.now = 0.0
+
+    def __call__(self):
+        return self.now
+
+
+class Paced:
+    """An engine that moves the clock as if it ran at a given speed, and keeps what it was given."""
+
+    def __init__(self, engine, clock, bytes_per_second):
+        self.engine, self.clock, self.speed, self.seen = engine, clock, bytes_per_second, []
+
+    def encode(self, texts, *, control=False):
+        self.clock.now += 1e-4 + len(joined_text(texts)[0]) / self.speed
+        self.seen.append(texts)
+        return self.engine.encode(texts, control=control)
+
+
+@pytest.mark.parametrize("word", ["miller's", "1234567", "\u98a8\u8eca", "\r\n", "<|endoftext|>"])
+def test_a_wrong_kernel_fails_the_probes_even_after_a_right_one_passed(definition, monkeypatch, word):
+    assert prepare_engine(definition, "auto") == EnginePlan("kernel")
+    spoil_kernel(monkeypatch, word)
+    with pytest.raises(JobError, match=r"On the probe .* differ from token \d+.*tokenizer.engine=reference"):
+        prepare_engine(definition, "auto")
+    assert prepare_engine(definition, "reference") == EnginePlan("reference")
+
+
+def test_the_probes_run_with_control_tokens_too(definition, monkeypatch):
+    spoil_kernel(monkeypatch, "<|endoftext|>", only_with_control=True)
+    with pytest.raises(JobError, match="On the probe"):
+        prepare_engine(definition, "auto")
+
+
+@pytest.mark.parametrize("repeats", [100, 10_000], ids=["whole", "excerpt"])
+def test_a_difference_in_the_first_batch_names_its_document(definition, monkeypatch, repeats):
+    spoil_kernel(monkeypatch, "quern")
+    engine = load_engine(definition, prepare_engine(definition, "auto"))
+    with pytest.raises(Mismatch, match=r"In bytes [\d,]+ to [\d,]+ of the document, .* differ") as caught:
+        engine.encode(as_texts(["unseen", "a", "", "b", "the quern \u98a8" * repeats, "c"])[1:])
+    assert caught.value.document == 3
+    sent = pickle.loads(pickle.dumps(caught.value))
+    assert (sent.document, str(sent)) == (3, str(caught.value))
+
+
+@pytest.mark.parametrize("reference_speed", [1e5, 2e6])
+def test_the_sample_takes_under_5_percent_of_the_time_and_goes_on_to_the_end(
+    definition, engines, reference_speed
+):
+    clock, texts = Clock(), random_words(0, 200_000)
+    kernel, reference = Paced(engines.kernel, clock, 3e6), Paced(engines.reference, clock, reference_speed)
+    guarded, checks = GuardedEngine(kernel, lambda: reference, definition, clock), []
+    for _ in range(60):
+        encoded = guarded.encode(texts)
+        checks.append(len(reference.seen))
+    assert 0.95 * clock.now < 60 * 200_000 / 3e6
+    assert 1 <= checks[0] < checks[30] < checks[-1]
+    assert max(len(joined_text(sample)[0]) for sample in reference.seen) <= EXCERPT_BYTES
+    assert np.array_equal(encoded.tokens, engines.kernel.encode(texts).tokens)
+    assert encoded.reference_bytes == 0
+
+
+def test_the_sample_is_seeded_and_spread_over_the_batch(definition, engines):
+    def sample():
+        clock = Clock()
+        kernel, reference = Paced(engines.kernel, clock, 1e4), Paced(engines.reference, clock, 1e6)
+        guarded = GuardedEngine(kernel, lambda: reference, definition, clock)
+        guarded.encode(as_texts([f"{number}" for number in range(1000, 2000)]))
+        return [int(texts[0].as_py()) for texts in reference.seen]
+
+    assert sample() == sample()
+    assert {number // 250 for number in sample()} == {4, 5, 6, 7}
+
+
+def test_a_large_reference_is_not_loaded_until_the_worker_has_run_a_while(engines):
+    clock, loads, texts = Clock(), [], as_texts(["The wheel turns."])
+    reference = Paced(engines.reference, clock, 1e6)
+
+    def load():
+        loads.append(clock.now)
+        return reference
+
+    gemma = resolve_tokenizer(TokenizerSettings(str(vocabulary("gemma3")))).definition
+    guarded = GuardedEngine(Paced(engines.kernel, clock, 16), load, gemma, clock)
+    for _ in range(40):
+        guarded.encode(texts)
+    assert 25 < loads[0] < 35
+    assert reference.seen
+
+
+def test_batches_with_no_text_pass(definition):
+    engine = load_engine(definition, EnginePlan("kernel"))
+    assert engine.encode(as_texts([])).lengths.tolist() == []
+    assert engine.encode(as_texts(["", ""])).lengths.tolist() == [0, 0]

@@ -1,0 +1,54 @@
+"""A tokenizer that the kernel does not know in full goes to the reference, with the reason."""
+
+import pytest
+from tokenizers import Tokenizer
+
+from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
+from prep.tokenizer.patterns import PATTERNS
+from prep.tokenizer.spec import Definition
+from tests.prep.tokenizer.kernel.engines import as_texts, by_document
+from tests.prep.tokenizer.kernel.toys import SHAPES, as_definition, metaspace, split, toy, toy_json
+from tests.support.material import hub_file
+
+DOCUMENTS = ["The miller's 1234 sacks.", "", " \u98a8\u8eca\n"]
+CHANGES = {
+    "a pattern that has no rule": ("llama3", {"pre_tokenizer": split(r"\w+|\W")}, {}),
+    "tiktoken's pattern": ("llama3", {"pre_tokenizer": split(PATTERNS["cl100k"][0])}, {}),
+    "in a way that has no rule": ("qwen", {"pre_tokenizer": split(PATTERNS["qwen"][0], "Contiguous")}, {}),
+    "normalizes with NFKC": ("gpt2", {"normalizer": {"type": "NFKC"}}, {}),
+    "end_of_word_suffix": ("gpt2", {}, {"end_of_word_suffix": "</w>"}),
+    "splits with Metaspace": ("metaspace first", {"pre_tokenizer": metaspace("first") | {"split": True}}, {}),
+    "no byte fallback": ("llama2", {}, {"byte_fallback": False}),
+    "ignore_merges": ("gemma", {}, {"ignore_merges": True}),
+}
+
+
+def assert_goes_to_the_reference(definition, reason):
+    for _ in ("decided", "recalled"):
+        plan = prepare_engine(definition, "auto")
+        assert plan.name == "reference"
+        assert reason in plan.reason
+    encoded = load_engine(definition, plan).encode(as_texts(DOCUMENTS), control=True)
+    expected = Tokenizer.from_buffer(definition.data).encode_batch(DOCUMENTS, add_special_tokens=False)
+    assert by_document(encoded) == [each.ids for each in expected]
+    assert encoded.reference_bytes == len("".join(DOCUMENTS).encode())
+
+
+@pytest.mark.parametrize("reason", CHANGES)
+def test_one_unknown_step_or_option_is_enough(reason):
+    shape, steps, options = CHANGES[reason]
+    stated = toy_json(shape, 0) | steps
+    assert_goes_to_the_reference(as_definition(stated | {"model": stated["model"] | options}), reason)
+
+
+@pytest.mark.parametrize(
+    ("repository", "reason"),
+    [("google-bert/bert-base-uncased", "WordPiece"), ("FacebookAI/xlm-roberta-base", "Unigram")],
+)
+def test_models_that_are_not_bpe(repository, reason):
+    assert_goes_to_the_reference(Definition("tokenizers", hub_file(repository).read_bytes()), reason)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_known_shape_passes_the_probes(shape):
+    assert prepare_engine(toy(shape, 0), "auto") == EnginePlan("kernel")

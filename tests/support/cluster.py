@@ -1,0 +1,33 @@
+"""A real Ray cluster on this machine, whose nodes the tests start and end themselves."""
+
+import contextlib
+from dataclasses import dataclass
+
+from tests.support.jobs import shardmill_process
+
+NODE = {"object_store_memory": 128 << 20}
+
+
+@dataclass
+class RunningCluster:
+    nodes: object
+
+    @property
+    def environment(self):
+        return {"RAY_ADDRESS": self.nodes.address}
+
+    def shardmill(self, *arguments, env=(), **options):
+        return shardmill_process(*arguments, env={**self.environment, **dict(env)}, **options)
+
+
+@contextlib.contextmanager
+def running_cluster(**head):
+    from ray.cluster_utils import Cluster
+
+    nodes = Cluster(
+        initialize_head=True, head_node_args={"num_cpus": 2, "include_dashboard": False, **NODE, **head}
+    )
+    try:
+        yield RunningCluster(nodes)
+    finally:
+        nodes.shutdown()

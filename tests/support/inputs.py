@@ -1,0 +1,144 @@
+"""Input files in every form, written without the product's help, and the readers run without a job."""
+
+import bz2
+import csv
+import gzip
+import io
+import itertools
+import json
+import lzma
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from unittest.mock import patch
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from prep.sources import readers
+from prep.sources.blocks import cut_blocks
+from prep.sources.cutting import runs, scanned, separated
+from prep.sources.faults import NEVER_SKIPPED
+from prep.sources.pin import check_files, pin_input
+from prep.sources.row_numbers import RowNumbers
+from prep.text.steps import TextSteps
+from ray_jobs.config.compose import compose
+
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "zst": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "bz2": bz2.compress,
+    "xz": lambda data: lzma.compress(data, preset=0),
+}
+_NUMBERS = itertools.count()
+
+
+def exhaustive(*values):
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
+def table_of(texts):
+    return pa.table({"number": range(len(texts)), "text": pa.array(texts, pa.string())})
+
+
+def as_parquet(table, rows=3, **options):
+    pq.write_table(table, file := io.BytesIO(), row_group_size=rows, **options)
+    return file.getvalue()
+
+
+def as_arrow(table, new=pa.ipc.new_stream, rows=3, **options):
+    with new(file := io.BytesIO(), table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, max_chunksize=rows)
+    return file.getvalue()
+
+
+def as_jsonl(table, **options):
+    return "".join(json.dumps(row, **options) + "\n" for row in table.to_pylist()).encode()
+
+
+def as_json(table, **options):
+    return json.dumps(table.to_pylist(), **options).encode()
+
+
+def as_csv(table, **options):
+    rows = [table.column_names, *(row.values() for row in table.to_pylist())]
+    csv.writer(file := io.StringIO(), **options).writerows(rows)
+    return file.getvalue().encode()
+
+
+def as_text(table):
+    return "".join(f"{text or ''}<|endoftext|>" for text in table["text"].to_pylist()).encode()
+
+
+FORMS = {
+    "a.parquet": as_parquet,
+    "stream.arrow": as_arrow,
+    "file.arrow": lambda table: as_arrow(table, pa.ipc.new_file, compression="lz4"),
+    "a.jsonl": lambda table: as_jsonl(table, ensure_ascii=False),
+    "array.json": lambda table: as_json(table, ensure_ascii=False),
+    "indented.json": lambda table: as_jsonl(table, indent=2),
+    "a.csv": as_csv,
+    "a.tsv": lambda table: as_csv(table, delimiter="\t"),
+    "a.txt": as_text,
+}
+"""A row for each form that a reader takes: a file's name, and its bytes for a table."""
+TEXT_FORMS = [name for name in FORMS if not name.endswith((".parquet", ".arrow"))]
+TABLE_FORMS = [name for name in FORMS if name != "a.txt"]
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+def write_anew(folder, name, data):
+    """Under a path that is new each time: a file rewritten within a clock tick would pass for unchanged."""
+    return write(folder / str(next(_NUMBERS)) / name, data)
+
+
+@contextmanager
+def small_reads(size):
+    """Have the readers of text take so many bytes at a time, so that a small file has many seams."""
+    with (
+        patch.multiple(runs, SMALLEST_READ=size, BATCH_BYTES=size),
+        patch.object(separated, "SMALLEST_READ", size),
+        patch.object(scanned, "SCAN_BYTES", size),
+    ):
+        yield
+
+
+@cache
+def _recipe(*overrides):
+    return compose(["source.path=unused", *overrides])[0].recipe
+
+
+def read_records(path, *overrides, order=list, **settings):
+    """Return each record as (row, text), or (row, reason, detail), up to one that would end any job.
+
+    `settings` are keys of `source`, and `order` arranges the blocks for reading.
+    """
+    recipe = _recipe(*overrides)
+    source = replace(recipe.source, path=(str(path),), **settings)
+    steps = TextSteps.resolve(source)
+    files = pin_input(source, lambda _: set()).files
+    check_files(files, steps.request)
+    blocks = cut_blocks(files, source.block_bytes, recipe.shuffle)
+    read = {
+        piece: list(readers.read(piece, steps.request)) for block in order(blocks) for piece in block.slices
+    }
+    records, numbers = [], RowNumbers(source)
+    for piece in (piece for block in blocks for piece in block.slices):
+        numbers.learn(piece, read[piece][-1].next_row if read[piece] else 0)
+        for record in (record for batch in read[piece] for record in batch.records.to_pylist()):
+            row, reason = numbers.first_row(piece) + record["row"], record["reason"]
+            records.append((row, reason, record["detail"]) if reason else (row, record["text:text"]))
+            if reason in NEVER_SKIPPED:
+                return records
+    return records
+
+
+def read_texts(path, *overrides, **settings):
+    """Return each record's text, or the reason why it has none."""
+    return [record[1] for record in read_records(path, *overrides, **settings)]

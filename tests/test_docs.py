@@ -1,0 +1,59 @@
+"""The manual against the product."""
+
+import re
+
+import pytest
+
+from prep.execution import Execution
+from ray_jobs.config.catalogue import recipes
+from ray_jobs.config.compose import compose
+from ray_jobs.config.schema import key_types
+from tests.support.jobs import Output, byte_tokenizer, shardmill, write_jsonl
+from tests.support.material import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+KEY_ROW = re.compile(r"^\| `([\w.]+)`( \*)? \| `(.*?)` \|", re.MULTILINE)
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def test_configuration_lists_every_key_once_and_marks_those_that_decide_no_bytes():
+    rows = KEY_ROW.findall(page("configuration.md"))
+    assert sorted(key for key, _, _ in rows) == sorted(key_types())
+    of_execution = {hint.__metadata__[0] for hint in Execution.__annotations__.values()}
+    assert {key for key, mark, _ in rows if mark} == of_execution
+
+
+def test_configuration_gives_the_true_defaults():
+    rows = KEY_ROW.findall(page("configuration.md"))
+    assert compose([f"{key}={default}".replace("\\|", "|") for key, _, default in rows]) == compose([])
+
+
+def test_every_recipe_and_every_page_is_listed():
+    assert set(recipes()) <= set(re.findall(r"^\| `(\w+)` \|", page("recipes.md"), re.MULTILINE))
+    assert {path.name for path in PAGES[1:]} <= set(re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text()))
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", path.read_text()):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_example_of_a_users_own_recipe_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine/recipe").mkdir(parents=True)
+    (tmp_path / "mine/recipe/papers.yaml").write_text(
+        page("recipes.md").split("```yaml\n")[1].split("```")[0]
+    )
+    papers = [{"title": "T", "abstract": "word " * 50, "language": each} for each in ("en", "de", "en")]
+    write_jsonl(tmp_path / "a.jsonl", papers)
+    settings = ["source.path=a.jsonl", f"tokenizer.name={byte_tokenizer()}", "execution.mode=inline"]
+    assert shardmill("prepare", "--config-dir", "mine", "recipe=papers", *settings).code == 0
+    assert Output(tmp_path / "out/papers").documents() == ["T\n\n" + "word " * 50]

@@ -1,0 +1,44 @@
+"""Outputs as a release wrote them, one of each format. Every later version must open them as they are.
+
+They lie in stored/vN, by format version, less `run.json` and the report. Never write them again.
+"""
+
+import shutil
+
+import pytest
+
+import prep
+from prep.formats import FORMATS
+from prep.output.manifest import FORMAT_VERSION
+from tests.support.jobs import byte_tokens, prepare, shardmill
+from tests.support.material import ROOT
+
+STORED = ROOT / "tests/stored"
+SOURCE = STORED / "input.jsonl"
+SETTINGS = ["split.mode=every_nth", "split.every=4", "output.shard_tokens=50"]
+DOCUMENTS = {
+    "val": ["The first document.", "Fünf."],
+    "train": ["A second one,\nof two lines.", "三", "The fourth is longer than what is left of a shard."],
+}
+OUTPUTS = pytest.mark.parametrize("folder", sorted(STORED.glob("v*/*")), ids=lambda path: path.name)
+
+
+def test_each_format_is_stored_for_this_version():
+    assert {path.name for path in (STORED / f"v{FORMAT_VERSION}").iterdir()} == set(FORMATS)
+
+
+@OUTPUTS
+def test_it_verifies_loads_and_traces(folder):
+    assert shardmill("verify", folder).code == 0
+    output = prep.open(folder)
+    for split, texts in DOCUMENTS.items():
+        assert output.tokens(split)[:].tolist() == byte_tokens(texts)
+        assert [output.decode(ids[:-1]) for ids in output.documents(split)] == texts
+    assert (output.locate(29).file, output.locate(29).row) == ("input.jsonl", 3)
+    assert "input.jsonl, row 3" in shardmill("inspect", folder, "--at", 29).out
+
+
+@OUTPUTS
+def test_its_command_finds_the_job_done(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "out")
+    assert "already done" in prepare(SOURCE, copy, *SETTINGS, f"output.format={folder.name}").result.err
