@@ -1,0 +1,182 @@
+"""The whole command, from start to exit, beside its peers. Run it on a quiet machine with two cores.
+
+python -m benchmarks.whole CORPUS [--rounds N] [--only NAME ...] [--datatrove PYTHON]
+"""
+
+import argparse
+import hashlib
+import json
+import multiprocessing
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks.commands import PEERS, Command, copies, keep_to_this_machine, race, shardmill
+from prep.recipe import TokenizerSettings
+from prep.tokenizer.kernel.engine import KernelEngine
+from prep.tokenizer.kernel.tables import load_tables
+from prep.tokenizer.reference import ReferenceEngine
+from prep.tokenizer.resolve import resolve_tokenizer
+from tests.support.material import GPT2, hub_file
+
+SHARD_TOKENS = 10_000_000
+SPEEDRUN = ("recipe=speedrun", "mask.enabled=false", f"output.shard_tokens={SHARD_TOKENS}")
+
+
+def decode_and_encode_seconds(files: list[Path]) -> float:
+    """Time nine passes with a warm word cache. Two processes do so at once, since cores slow each other."""
+    definition = resolve_tokenizer(TokenizerSettings(GPT2)).definition
+    engine = KernelEngine(load_tables(definition), lambda: ReferenceEngine(definition))
+    for number in range(10):
+        if number == 1:
+            started = time.perf_counter()
+        for path in files:
+            for batch in pq.ParquetFile(path).iter_batches(1024, columns=["text"], use_threads=False):
+                engine.encode(batch["text"].drop_null().cast(pa.large_string()))
+    return time.perf_counter() - started
+
+
+class Benchmark:
+    def __init__(self, corpus: Path, folder: Path, rounds: int, datatrove: Path | None) -> None:
+        self.corpus, self.folder, self.rounds, self.datatrove = corpus, folder, rounds, datatrove
+        self.files = sorted((corpus / "web").glob("*.parquet"))
+        self.one, self.ten = (copies(self.files, count, folder / str(count)) for count in (1, 10))
+
+    def script(self) -> None:
+        """Against the tiktoken script, which must write the same shards."""
+        digests: dict[str, set[str]] = {"1": set(), "10": set()}
+
+        def note(name: str, output: Path) -> None:
+            shards = (hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(output.glob("*.bin")))
+            digests[name.split()[-1]].add(" ".join(shards))
+
+        def script(source: Path) -> Command:
+            return lambda output: [sys.executable, PEERS / "tiktoken_script.py", source, output, SHARD_TOKENS]
+
+        commands = {"inline 1": shardmill(*SPEEDRUN, f"source.path={self.one}", "execution.mode=inline")}
+        for source in (self.one, self.ten):
+            commands[f"ray {source.name}"] = shardmill(*SPEEDRUN, f"source.path={source}")
+            commands[f"script {source.name}"] = script(source)
+        seconds = {name: run.seconds for name, run in race(commands, self.rounds, note).items()}
+        assert all(len(found) == 1 for found in digests.values()), "the shards differ"
+        for name in ("ray 10", "ray 1", "inline 1"):
+            print(f"{name}: {seconds[f'script {name.split()[1]}'] / seconds[name]:.2f} times the script")
+        ours, theirs = (seconds[f"{name} 10"] - seconds[f"{name} 1"] for name in ("ray", "script"))
+        with multiprocessing.get_context("spawn").Pool(2) as pool:
+            floor = statistics.mean(pool.map(decode_and_encode_seconds, [self.files] * 2)) / 2
+        print(f"nine more copies: {ours:.1f} s, {ours / theirs:.3f} of the script's cost")
+        print(
+            f"  {ours / floor:.2f} times parquet decoding plus the bare kernel, on two cores ({floor:.1f} s)"
+        )
+
+    def start(self) -> None:
+        """On a tiny input, against a program that only starts Ray and a pool."""
+        tiny = self.folder / "tiny.jsonl"
+        tiny.write_text("".join(json.dumps({"text": f"Document {number}."}) + "\n" for number in range(100)))
+        commands = {
+            "tiny input": shardmill(f"source.path={tiny}", "source.block_bytes=2000"),
+            "bare Ray": lambda _: [sys.executable, PEERS / "bare_ray.py"],
+        }
+        ours, bare = race(commands, self.rounds).values()
+        print(f"tiny input: {ours.seconds / bare.seconds:.2f} times bare Ray")
+
+    def shaping(self) -> None:
+        """Each way of shaping ten copies, against the plain run that writes the same format."""
+        plain = f"source.path={self.ten}"
+        rows = (plain, "output.format=parquet", "pack.length=2048")
+        halves = [
+            f"mixture.{name}.{key}"
+            for name, glob in (("a", "0[0-4]"), ("b", "0[5-9]"))
+            for key in (f"path={self.ten}/{glob}*", "weight=1")
+        ]
+        settings = {
+            "plain": [plain],
+            "global shuffle": [plain, "shuffle.mode=global"],
+            "hash split": [plain, "split.mode=hash", "split.fraction=0.01"],
+            "de-duplication": [plain, "dedup.mode=exact"],
+            "mixture": [*halves, f"budget.tokens={self._tokens() * 10 - 10}"],
+            "plain, as parquet rows": [*rows, "pack.mode=concat"],
+            "best fit, as parquet rows": [*rows, "pack.mode=best_fit"],
+        }
+        runs = race({name: shardmill(*each) for name, each in settings.items()}, self.rounds)
+        for name, run in runs.items():
+            base = "plain, as parquet rows" if name.startswith("best fit") else "plain"
+            print(f"{name}: {run.seconds / runs[base].seconds:.2f} times {base}")
+
+    def _tokens(self) -> int:
+        tokens = []
+
+        def note(_: str, output: Path) -> None:
+            manifest = json.loads((output / "manifest.json").read_text())
+            tokens.append(sum(file["tokens"] or 0 for file in manifest["files"]))
+            print(f"best fit pads {manifest['padding_tokens'] / tokens[0]:.3%} of one copy at length 2048")
+            tokens[0] -= manifest["padding_tokens"]
+
+        settings = [
+            "output.format=parquet",
+            "pack.length=2048",
+            "pack.mode=best_fit",
+            "execution.mode=inline",
+        ]
+        race({"best fit of one copy": shardmill(f"source.path={self.one}", *settings)}, 1, note)
+        return int(tokens[0])
+
+    def trove(self) -> None:
+        """datatrove is timed on one copy and multiplied by ten: it keeps no cache that copies would warm."""
+        if not self.datatrove:
+            return
+        peer = [self.datatrove, PEERS / "datatrove_script.py", self.one]
+        commands: dict[str, Command] = {
+            "plain 10": shardmill(f"source.path={self.ten}"),
+            "datatrove 1": lambda output: [*peer, output, hub_file(GPT2)],
+            "global shuffle 10": shardmill(f"source.path={self.ten}", "shuffle.mode=global"),
+            "datatrove and merge 1": lambda output: [*peer, output, hub_file(GPT2), "merge"],
+        }
+        plain, trove, shuffled, merged = (run.seconds for run in race(commands, 1).values())
+        print(
+            f"plain: {10 * trove / plain:.1f} times datatrove; shuffled: {10 * merged / shuffled:.1f} times"
+        )
+
+    def ircoder(self) -> None:
+        source = f"source.path={self.corpus}/ir/ir_dataset.parquet"
+        settings = [
+            "recipe=ircoder",
+            source,
+            f"tokenizer.name={GPT2}",
+            "pack.length=1024",
+            "split.fraction=0.05",
+        ]
+        race(
+            {
+                "ircoder": shardmill(*settings),
+                "ircoder inline": shardmill(*settings, "execution.mode=inline"),
+            },
+            1,
+        )
+
+
+def main() -> None:
+    parts = ["script", "start", "shaping", "trove", "ircoder"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder with web/*.parquet and ir/ir_dataset.parquet")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--datatrove", type=Path, metavar="PYTHON", help="an interpreter that has datatrove")
+    options = parser.parse_args()
+    keep_to_this_machine()
+    with tempfile.TemporaryDirectory() as folder:
+        benchmark = Benchmark(options.corpus, Path(folder), options.rounds, options.datatrove)
+        race(
+            {"warming the caches": shardmill(f"source.path={benchmark.files[0]}", "execution.mode=inline")}, 1
+        )
+        for part in options.only:
+            getattr(benchmark, part)()
+
+
+if __name__ == "__main__":
+    main()
