@@ -10,6 +10,7 @@ from prep.errors import UserError, did_you_mean
 from prep.recipe import Source
 from prep.sources.discover import source_file
 from prep.sources.files import SourceFile
+from prep.sources.readers.dataset import explaining_loader
 from prep.storage.hub import HubPath
 
 
@@ -37,16 +38,17 @@ def dataset_files(source: Source) -> tuple[list[SourceFile], dict[str, str]]:
     root = replace(root, revision=root.commit())
     # The Hub lists a gated repository to anyone, so ask now rather than fail in a worker.
     root.ask(lambda api: api.auth_check(root.repository, repo_type="dataset"))
-    builder = root.ask(lambda _: _builder(root, source.config))
+    with explaining_loader(root.uri):
+        builder = root.ask(lambda _: _builder(root, source.config))
     splits = {str(split): uris for split, uris in builder.config.data_files.items()}
     if source.split not in splits:
         raise UserError(
             f"source.split: {source.dataset} has no split {source.split!r}, only {', '.join(splits)}."
             f"{did_you_mean(source.split, splits)}"
         )
-    files = _plain_files(root, builder, splits[source.split]) or root.ask(
-        lambda _: _shards(root, builder, source)
-    )
+    if not (files := _plain_files(root, builder, splits[source.split])):
+        with explaining_loader(root.uri):
+            files = root.ask(lambda _: _shards(root, builder, source))
     return files, {root.repository: str(root.revision)}
 
 
@@ -70,9 +72,9 @@ def _plain_files(root: HubPath, builder: Any, uris: Sequence[str]) -> list[Sourc
     names = [HubPath.parse(uri).path for uri in uris]
     entries = {entry.uri: entry for entry in root.entries(names)}
     files = [source_file(entries[uri], name, "auto") for uri, name in zip(uris, names, strict=True)]
-    # A bare .json may hold an array, a table or a nested object.
+    # Not .json, which may hold a table or a nested object.
     ours = {"parquet": "parquet", "json": "jsonl"}.get(builder.name)
-    return files if all(file.format == ours and not file.name.endswith(".json") for file in files) else []
+    return files if all(file.format == ours for file in files) else []
 
 
 def _shards(root: HubPath, builder: Any, source: Source) -> list[SourceFile]:
