@@ -14,10 +14,10 @@ from prep.sources.cutting.scanned import scanned
 from prep.sources.cutting.separated import Separator, separated
 from prep.sources.faults import too_large
 from prep.sources.files import Slice, SourceFile
+from prep.sources.readers.json_layout import Layout
 from prep.sources.readers.json_objects import Object, Parsed, fields_of, parse, records_from_json
-from prep.sources.readers.json_values import Layout
 from prep.sources.readers.reader import Reader
-from prep.sources.records import Batch, Request
+from prep.sources.records import Batch, Column, Request
 
 BYTES_SEARCHED_FOR_COLUMNS = 64 << 20
 """Writers may leave null fields out, so a column is missing only if this much of a file never names it."""
@@ -28,7 +28,7 @@ def read(piece: Slice, request: Request) -> Iterator[Batch]:
     file, row = piece.file, 0
     is_checked = piece.start > 0
     for run, parsed in _parsed_runs(piece, request.source):
-        if not is_checked and not _has_columns(file, fields_of(parsed[0]), request):
+        if not is_checked and _lacking(file, fields_of(parsed[0]), request.columns):
             check(file, request)
         is_checked = True
         records = records_from_json(file, row, parsed, request)
@@ -44,20 +44,23 @@ def count_rows(piece: Slice, source: Source) -> int:
 
 def check(file: SourceFile, request: Request) -> None:
     seen: Object = {}
-    searched = 0
+    lacking, searched = request.columns, 0
     with closing(_parsed_runs(Slice.whole(file), request.source, in_full=False)) as runs:
         for run, parsed in runs:
             for fields in map(fields_of, parsed):
-                if fields.keys() - seen.keys() and _has_columns(file, seen := seen | fields, request):
-                    return
+                if not fields.keys() <= seen.keys():
+                    seen |= dict.fromkeys(fields)
+                    if not (lacking := _lacking(file, fields, lacking)):
+                        return
             if (searched := searched + sum(map(len, run.records))) > BYTES_SEARCHED_FOR_COLUMNS:
                 break
     if seen:
         request.find_columns(file, list(seen))
 
 
-def _has_columns(file: SourceFile, fields: Object, request: Request) -> bool:
-    for column in request.columns:
+def _lacking(file: SourceFile, fields: Object, columns: tuple[Column, ...]) -> tuple[Column, ...]:
+    """Return the required columns that an object does not name. Raise if it is a whole table."""
+    for column in columns:
         value = fields.get(column.find_in(fields) or column.name)
         # As one bad record, a whole table could be skipped.
         if column.kind == "text" and isinstance(value, dict) and value and all(map(str.isdecimal, value)):
@@ -65,7 +68,7 @@ def _has_columns(file: SourceFile, fields: Object, request: Request) -> bool:
                 f"{file.shown} holds a table by columns, as pandas writes by default. "
                 "Write it with to_json(orient='records', lines=True)."
             )
-    return request.is_met_by(list(fields))
+    return tuple(column for column in columns if column.required and not column.find_in(fields))
 
 
 def _parsed_runs(

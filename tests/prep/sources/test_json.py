@@ -1,6 +1,7 @@
 """JSON as people and their tools write it."""
 
 import json
+import time
 
 import pytest
 
@@ -43,6 +44,14 @@ def test_nan_is_a_missing_value_but_text_within_a_string(tmp_path):
 def test_a_writer_may_leave_null_fields_out(tmp_path):
     source = write(tmp_path / "a.jsonl", '{"id": 1}\n' * 5000 + LINES)
     assert read_records(source)[-3:] == [(4999, None), (5000, "one"), (5001, "two")]
+
+
+def test_a_missing_column_is_soon_found_where_each_line_has_another_key(tmp_path):
+    source = write(tmp_path / "a.jsonl", "".join(f'{{"{number}": "text"}}\n' for number in range(20_000)))
+    started = time.process_time()
+    with pytest.raises(UserError, match=r"no column 'text'\. Its columns are '0', '1'"):
+        read_records(source)
+    assert time.process_time() - started < 10  # A search of all keys for each line takes a minute.
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
