@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
 import obstore
@@ -11,7 +10,7 @@ from obstore import exceptions
 
 from prep.errors import JobError, UserError
 from prep.storage.clouds import connect
-from prep.storage.ranged import RangedFile
+from prep.storage.ranged import open_by_ranges
 from prep.storage.redo import BrokenTransferError, redone_if_broken
 from prep.storage.store import Bytes, Entry, Ranges, Sink
 
@@ -67,7 +66,7 @@ class BucketStore:
                 raise
 
     def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
-        return RangedFile(partial(self.read, entry.uri), entry.size, expected).buffered()
+        return open_by_ranges(self, entry, expected)
 
     @contextmanager
     def create(self, uri: str, durable: bool) -> Iterator[Sink]:

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_url
 from huggingface_hub.utils import build_hf_headers
 
 from prep.errors import UserError
-from prep.storage.ranged import RangedFile
+from prep.storage.ranged import open_by_ranges
 from prep.storage.retries import with_retries
 from prep.storage.store import Bytes, Entry, Ranges
 from prep.storage.web import Refused, get_range
@@ -154,4 +154,4 @@ class HubStore:
         return data
 
     def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
-        return RangedFile(partial(self.read, entry.uri), entry.size, expected).buffered()
+        return open_by_ranges(self, entry, expected)

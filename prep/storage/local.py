@@ -14,6 +14,11 @@ UNFINISHED_SUFFIX = ".shardmill-unfinished"
 """Ends the hidden name of a file that is being written, or whose writer was killed."""
 
 
+def broken_link(path: Path) -> Entry | None:
+    """It is listed as a file, so that a broken link to input is an error when read and not a silent gap."""
+    return Entry(str(path), 0, "broken link") if path.is_symlink() and not path.exists() else None
+
+
 class LocalStore:
     def stat(self, uri: str) -> Entry | None:
         try:
@@ -32,11 +37,8 @@ class LocalStore:
         if not folder.is_dir() or (real := folder.resolve()) in above:
             return
         for path in folder.iterdir():
-            if entry := self.stat(str(path)):
+            if entry := self.stat(str(path)) or broken_link(path):
                 yield entry
-            elif path.is_symlink() and not path.exists():
-                # Listed, so that a broken link to input is an error when it is read and not a silent gap.
-                yield Entry(str(path), 0, "broken link")
             elif recursive:
                 yield from self._list(path, recursive, above | {real})
 

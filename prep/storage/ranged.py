@@ -3,13 +3,15 @@
 import io
 from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from prep.arrays import merge_adjacent
 from prep.errors import JobError
-from prep.storage.store import Bytes, Ranges
+from prep.storage.store import Bytes, Entry, Ranges, Store
+from prep.storage.uris import shown
 
 SMALLEST_REQUEST = 16 << 10
 LARGEST_REQUEST = 32 << 20
@@ -43,8 +45,11 @@ class SeekableFile(io.RawIOBase):
 class RangedFile(SeekableFile):
     """Fetches expected ranges in large requests; elsewhere requests grow for as long as reads go on."""
 
-    def __init__(self, fetch: Callable[[int, int], Bytes], size: int, expected: Ranges) -> None:
+    def __init__(
+        self, fetch: Callable[[int, int], Bytes], size: int, expected: Ranges, name: str = "A file"
+    ) -> None:
         super().__init__(size)
+        self._name = name
         self._fetch = fetch
         self._expected = _plan_requests(expected)
         self._request_size = SMALLEST_REQUEST
@@ -75,9 +80,15 @@ class RangedFile(SeekableFile):
             del self._windows[0]
         data = memoryview(self._fetch(start, stop))
         if len(data) != stop - start:
-            raise JobError(f"a request for {stop - start} bytes brought {len(data)}: the file has changed")
+            raise JobError(
+                f"{self._name} has changed: a request for {stop - start} bytes brought {len(data)}"
+            )
         self._windows.append((start, data))
         return start, data
+
+
+def open_by_ranges(store: Store, entry: Entry, expected: Ranges) -> BinaryIO:
+    return RangedFile(partial(store.read, entry.uri), entry.size, expected, shown(entry.uri)).buffered()
 
 
 def _plan_requests(expected: Ranges) -> list[tuple[int, int]]:

@@ -1,6 +1,5 @@
 """Bounded retries for web servers that are busy, limit our rate or drop the connection."""
 
-import itertools
 import logging
 import random
 import time
@@ -24,7 +23,8 @@ log = logging.getLogger(__name__)
 
 def with_retries(request: Callable[[], Result], what: str) -> Result:
     """Call until it works. A lasting refusal passes through; running out of attempts is a `JobError`."""
-    for attempt in itertools.count(1):
+    attempt = 1
+    while True:
         try:
             return request()
         except httpx2.HTTPError as error:
@@ -39,7 +39,7 @@ def with_retries(request: Callable[[], Result], what: str) -> Result:
             wait = _asked_wait(response) + FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
             log.warning("%s failed with %s; trying again in %.0f s.", what, cause, wait)
             time.sleep(wait)
-    raise AssertionError("unreachable")
+            attempt += 1
 
 
 def _asked_wait(response: httpx2.Response | None) -> float:

@@ -2,9 +2,13 @@
 
 import os
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
+
+from prep.errors import UserError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_FILE = re.compile(r"file://(?:localhost)?(/.*)", re.IGNORECASE | re.DOTALL)
+_SECRETS = re.compile(r"\A[^/?#]*@|[?#].*", re.DOTALL)
 _WEB = ("http", "https")
 
 
@@ -21,8 +25,12 @@ def is_web(uri: str) -> bool:
 def absolute(uri: str) -> str:
     """Return the form that means the same in every process, whatever its working directory."""
     if scheme_of(uri) == "file":
-        uri = unquote(urlsplit(uri).path)
+        if not (match := _FILE.fullmatch(uri)):
+            raise UserError(f"{uri} is no whole path. Write file:///PATH, or leave file:// out.")
+        uri = unquote(match[1])
     if scheme_of(uri):
+        if not scheme_of(uri.rstrip("/")):  # What `s3://$BUCKET/` leaves if the variable is not set.
+            raise UserError(f"{uri} names no place. Write the rest of the address after it.")
         return uri if is_web(uri) else uri.rstrip("/")
     # Not `resolve`: a link's own name, such as that of a file in the Hub's cache, tells its format.
     return os.path.abspath(os.path.expanduser(uri))  # noqa: PTH100, PTH111
@@ -34,7 +42,4 @@ def join(uri: str, *names: str) -> str:
 
 def shown(uri: str) -> str:
     """Return the form for messages and files: without a web address's password or signed query."""
-    if not is_web(uri):
-        return uri
-    parts = urlsplit(uri)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return f"{scheme_of(uri)}://{_SECRETS.sub('', uri.partition('://')[2])}" if is_web(uri) else uri

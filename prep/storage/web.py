@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
@@ -10,12 +10,14 @@ import httpx2
 from huggingface_hub import get_session
 
 from prep.errors import JobError, UserError
-from prep.storage.ranged import RangedFile, SeekableFile
+from prep.storage.ranged import SeekableFile, open_by_ranges
 from prep.storage.retries import PASSING_STATUSES, with_retries
 from prep.storage.store import Bytes, Entry, Ranges
 from prep.storage.uris import shown
 
 TIMEOUT_SECONDS = 60
+ANSWERS = (httpx2.codes.OK, httpx2.codes.PARTIAL_CONTENT, httpx2.codes.RANGE_NOT_SATISFIABLE)
+"""With any other status, even a 202 or a 300, the body is a page about the file."""
 
 
 class WebStore:
@@ -29,7 +31,11 @@ class WebStore:
                 if response.status_code == httpx2.codes.RANGE_NOT_SATISFIABLE:
                     return Entry(uri, 0, version)
                 if response.status_code == httpx2.codes.PARTIAL_CONTENT:
-                    return Entry(uri, int(headers["Content-Range"].rpartition("/")[2]), version)
+                    if not (total := headers.get("Content-Range", "").rpartition("/")[2]).isdecimal():
+                        raise Refused(
+                            f"The server does not tell the size of {shown(uri)}. Download it first."
+                        )
+                    return Entry(uri, int(total), version)
                 size = headers.get("Content-Length") or sum(map(len, response.iter_raw()))
                 return Entry(uri, int(size), version, seekable=False)
 
@@ -45,14 +51,13 @@ class WebStore:
         return with_retries(lambda: get_range(uri, start, stop)[0], f"Reading {shown(uri)}")
 
     def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
-        if entry.seekable:
-            return RangedFile(partial(self.read, entry.uri), entry.size, expected).buffered()
-        return _Download(entry).buffered()
+        return open_by_ranges(self, entry, expected) if entry.seekable else _Download(entry).buffered()
 
 
 @contextmanager
 def get(url: str, headers: Mapping[str, str]) -> Iterator[httpx2.Response]:
     """Start a download, following redirects. The client drops credentials when one leaves the host."""
+    _check_address(url)
     # Offsets and sizes must be those of the file, not of a compressed transfer.
     headers = {**headers, "Accept-Encoding": "identity"}
     with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS) as response:
@@ -61,9 +66,16 @@ def get(url: str, headers: Mapping[str, str]) -> Iterator[httpx2.Response]:
             response.raise_for_status()
         if status == httpx2.codes.NOT_FOUND:
             raise FileNotFoundError(f"{shown(url)} does not exist")
-        if response.is_error and status != httpx2.codes.RANGE_NOT_SATISFIABLE:
+        if status not in ANSWERS:
             raise Refused(f"{shown(url)} answers HTTP {status}. Check the address, and your access to it.")
         yield response
+
+
+def _check_address(url: str) -> None:
+    with suppress(httpx2.InvalidURL):
+        if httpx2.URL(url).host:
+            return
+    raise UserError(f"{shown(url)} is not a web address. Write https://HOST/PATH.")
 
 
 class Refused(UserError):  # noqa: N818

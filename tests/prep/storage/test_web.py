@@ -66,13 +66,29 @@ def test_retries_are_bounded_and_the_error_holds_no_signature(hub):
     assert len(hub.requests) == retries.ATTEMPTS
 
 
-def test_a_refusal_is_not_tried_again(hub):
+@pytest.mark.parametrize(
+    ("status", "said"), [(403, "HTTP 403"), (202, "HTTP 202"), (300, "HTTP 300"), (206, "not tell the size")]
+)
+def test_a_refusal_is_not_tried_again(hub, status, said):
     url = hub.serve("a", DATA)
-    hub.fail("/web/a", 403)
-    with pytest.raises(UserError, match="HTTP 403"):
+    hub.fail("/web/a", status)
+    with pytest.raises(UserError, match=said):
         storage.stat(url)
     assert storage.stat(f"{url}-missing") is None
     assert not hub.waits
+
+
+@pytest.mark.parametrize("url", ["https://", "http://127.0.0.1:port/a", "http://[::1/a"])
+def test_a_malformed_address_is_refused(url):
+    with pytest.raises(UserError, match="is not a web address"):
+        storage.stat(url)
+
+
+def test_a_file_that_shrinks_is_named(hub):
+    entry = storage.stat(hub.serve("a", DATA))
+    url = hub.serve("a", DATA[:5])
+    with pytest.raises(JobError, match=f"{url} has changed"), storage.open_file(entry) as file:
+        file.read(9)
 
 
 def test_a_rate_limit_is_waited_out(hub):
