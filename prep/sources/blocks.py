@@ -10,10 +10,10 @@ from prep.sources.files import Slice, SourceFile
 from prep.sources.readers import READERS
 
 SMALL_FILE_SHARE = 16
-"""Files under this fraction of a block share blocks. Larger ones keep their parts when the input grows."""
+"""Files under 1/16 of a block share blocks. Larger ones keep their parts when the input grows."""
 MOST_FILES_IN_A_BLOCK = 512
 SCANNED_FILE_SHARE = 64
-"""A file that each of its workers must scan is sliced only if it is over this fraction of the input.
+"""A file that each of its workers must scan is sliced only if it is over 1/64 of the input.
 Smaller ones keep the workers busy as they are."""
 
 

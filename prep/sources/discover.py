@@ -5,9 +5,10 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -18,6 +19,7 @@ from prep.sources.compression import DECOMPRESSORS
 from prep.sources.files import SourceFile
 from prep.sources.readers import READERS
 from prep.sources.saved_datasets import not_the_data
+from prep.storage.local import broken_link
 
 _WILDCARD = re.compile(r"[*?\[]")
 _FORMATS = {suffix: name for name, reader in READERS.items() for suffix in reader.suffixes}
@@ -30,6 +32,7 @@ _ABOUT_THE_DATA = re.compile(
     re.IGNORECASE,
 )
 _ALSO_PLAIN_TEXT = ("json", "csv")
+"""Formats that hold records in a folder of data, but are documents in a tree of text or code."""
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +61,8 @@ def source_file(entry: storage.Entry, name: str, forced_format: str) -> SourceFi
 
 
 def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> Found:
+    if not path:  # As from a shell variable that is not set. It would mean the working directory.
+        raise UserError(f"{key} holds an empty path. Remove it; the working directory is a dot.")
     uri = storage.absolute(path)
     # A path is a pattern only if nothing has that very name: brackets are ordinary in file names.
     if entry := storage.stat(uri):
@@ -65,7 +70,7 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
         return Found([source_file(entry, unquote(name) if storage.is_web(uri) else name, source.format)], [])
     root, entries = uri, list(storage.list_files(uri))
     if not entries and _WILDCARD.search(uri) and not storage.is_web(uri):
-        root, entries = _glob(uri)
+        root, entries = _glob(uri, key)
     if not entries:
         raise UserError(f"{key}: {_nothing_at(uri)}")
     outputs = find_outputs(entries)
@@ -93,24 +98,40 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
     return Found(files, [name for name in passed_over if not _is_excluded(name, source.exclude)])
 
 
-def _glob(pattern: str) -> tuple[str, list[storage.Entry]]:
+def _glob(pattern: str, key: str) -> tuple[str, list[storage.Entry]]:
     """Return the pattern's fixed folder, and the files that it matches, or that lie in such folders."""
     root = pattern
     while _WILDCARD.search(root) and not Path(root).is_dir():
         root = root.rpartition("/")[0]
     below = pattern[len(root) :].lstrip("/")
-    if storage.scheme_of(pattern):
-        from fsspec.utils import glob_translate  # Slow to import.
-
-        matcher = re.compile(f"{glob_translate(below)}|{glob_translate(below + '/**')}")
-        return root, [e for e in storage.list_files(root) if matcher.match(e.uri[len(root) :].lstrip("/"))]
-    # On a disk, listing everything under the fixed folder could mean a whole home directory.
-    matches = glob.iglob(storage.join(glob.escape(root), below), recursive=True)  # noqa: PTH207
-    return root, list({entry.uri: entry for match in matches for entry in _files_at(match)}.values())
+    return root, (_remote_matches if storage.scheme_of(pattern) else _local_matches)(root, below, key)
 
 
-def _files_at(uri: str) -> Iterable[storage.Entry]:
-    return [entry] if (entry := storage.stat(uri)) else storage.list_files(uri)
+def _remote_matches(root: str, pattern: str, key: str) -> list[storage.Entry]:
+    from fsspec.utils import glob_translate  # Slow to import.
+
+    try:
+        matcher = re.compile(f"{glob_translate(pattern)}|{glob_translate(pattern + '/**')}")
+    except ValueError:
+        raise UserError(f"{key}: in {pattern}, ** must stand alone, as in **/*.jsonl.") from None
+    return [entry for entry in storage.list_files(root) if matcher.match(entry.uri[len(root) :].lstrip("/"))]
+
+
+def _local_matches(root: str, pattern: str, key: str) -> list[storage.Entry]:
+    """On a disk, listing everything under the fixed folder could mean a whole home directory."""
+    entries: dict[str, storage.Entry] = {}
+    real, top = cache(Path.resolve), Path(root)
+    for match in glob.iglob(storage.join(glob.escape(root), pattern), recursive=True):  # noqa: PTH207
+        path = Path(match)
+        folders = path.parents[: len(path.parts) - len(top.parts)] if "**" in pattern else ()
+        if len(set(map(real, folders))) < len(folders):
+            raise UserError(
+                f"{key}: links lead round a loop in {path.parent}, where ** would find the same files again "
+                "and again. Name the folder instead of a pattern, or remove the link."
+            )
+        file = storage.stat(match) or broken_link(path)
+        entries |= {entry.uri: entry for entry in ([file] if file else storage.list_files(match))}
+    return list(entries.values())
 
 
 def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:
@@ -177,8 +198,8 @@ def _with_distinct_names(files: list[SourceFile]) -> list[SourceFile]:
 
 
 def _nothing_at(uri: str) -> str:
-    if _WILDCARD.search(storage.shown(uri)):
-        return f"no file matches {storage.shown(uri)}. Check the pattern."
+    if _WILDCARD.search(uri) and not storage.is_web(uri):
+        return f"no file matches {uri}. Check the pattern."
     if storage.scheme_of(uri):
         return f"{storage.shown(uri)} does not exist. Check the address."
     path = Path(uri)
@@ -186,5 +207,7 @@ def _nothing_at(uri: str) -> str:
         return f"the folder {uri} holds no files."
     if path.exists():
         return f"{uri} is not a regular file. Save the text to a file first."
+    if broken_link(path):
+        return f"{uri} is a broken link. Restore the file that it points to."
     neighbours = (other.name for other in path.parent.glob("*"))
     return f"{uri} does not exist.{did_you_mean(path.name, neighbours) or ' Check the path.'}"

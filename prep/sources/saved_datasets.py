@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Mapping
-from typing import Any
 
 import orjson
 
@@ -18,13 +17,13 @@ def not_the_data(entries: Mapping[str, storage.Entry], split: str, key: str) -> 
     unwanted: set[str] = set()
     for name, entry in entries.items():
         folder, base = posixpath.split(name)
-        if base == "dataset_dict.json" and isinstance(splits := _object(entry).get("splits"), list):
+        if base == "dataset_dict.json" and (splits := _listed(entry, "splits")) is not None:
             if split not in splits or key != "source.path":
                 raise UserError(_choose_a_split(entry, splits, split, key))
             others = tuple(posixpath.join(folder, other, "") for other in splits if other != split)
             unwanted |= {each for each in entries if each.startswith(others)}
-        if base == "state.json" and isinstance(listed := _object(entry).get("_data_files"), list):
-            data = {posixpath.join(folder, file["filename"]) for file in listed}
+        if base == "state.json" and (files := _listed(entry, "_data_files")) is not None:
+            data = {posixpath.join(folder, file) for file in files}
             if missing := [each for each in sorted(data - entries.keys()) if not _exists(entry, each)]:
                 raise UserError(
                     f"{storage.shown(entry.uri)} lists {posixpath.basename(missing[0])}, which is missing. "
@@ -38,12 +37,13 @@ def _exists(state: storage.Entry, name: str) -> bool:
     return bool(storage.stat(storage.join(posixpath.dirname(state.uri), posixpath.basename(name))))
 
 
-def _object(entry: storage.Entry) -> dict[str, Any]:
+def _listed(entry: storage.Entry, field: str) -> list[str] | None:
+    """Return the splits or files that a field lists; None if the file is another program's."""
     try:
-        value = orjson.loads(storage.read_if_present(entry.uri) or b"")
-    except orjson.JSONDecodeError:
-        return {}
-    return value if isinstance(value, dict) else {}
+        listed = orjson.loads(storage.read_if_present(entry.uri) or b"")[field]
+        return [str(each["filename"] if isinstance(each, dict) else each) for each in listed]
+    except (orjson.JSONDecodeError, KeyError, TypeError):
+        return None
 
 
 def _choose_a_split(entry: storage.Entry, splits: list[str], split: str, key: str) -> str:

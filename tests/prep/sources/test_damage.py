@@ -107,3 +107,7 @@ def test_a_broken_link(tmp_path):
     for folder in (tmp_path, tmp_path / "b", tmp_path / "c"):
         with pytest.raises(UserError, match="is a broken link"):
             read_texts(folder)
+    with pytest.raises(UserError, match=r"a\.jsonl is gone, or is a broken link"):
+        read_texts(write(tmp_path / "whole.jsonl", LINES).with_name("*.jsonl"))
+    with pytest.raises(UserError, match=r"a\.jsonl is a broken link"):
+        read_texts(tmp_path / "a.jsonl")

@@ -3,12 +3,13 @@
 import os
 
 import pytest
+from obstore.store import MemoryStore
 
 from prep.errors import UserError
 from prep.recipe import Shuffle
 from prep.sources.blocks import cut_blocks
 from prep.sources.files import SourceFile
-from prep.storage import Entry
+from prep.storage import Entry, buckets, clouds
 from tests.support.inputs import read_texts, write
 from tests.support.jobs import prepare, refusal, write_jsonl, write_parquet
 
@@ -119,11 +120,39 @@ def test_a_list_keeps_its_order_and_its_files_distinct_names(tmp_path):
     assert [entry["file"] for entry in output.index()] == ["b/data.jsonl", "a/data.jsonl"]
 
 
+def test_an_empty_path_in_a_list_is_not_the_working_directory(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", ["one"])
+    assert "source.path holds an empty path" in refusal(f"[{source},'']", tmp_path / "out")
+
+
 def test_exclude_and_a_folder_that_is_left_with_nothing(tmp_path):
     for name in ("a.jsonl", "old/b.jsonl", "c.bak.jsonl"):
         write_jsonl(tmp_path / "in" / name, [name])
     assert read_texts(tmp_path / "in", exclude=("old", "*.bak.*")) == ["a.jsonl"]
     assert "holds no input" in refusal(tmp_path / "in", tmp_path / "out", "source.exclude=*.jsonl")
+
+
+def test_a_loop_of_links_repeats_no_document(tmp_path):
+    write_jsonl(tmp_path / "in/a.jsonl", ["one"])
+    (tmp_path / "in/again").symlink_to(".")
+    assert read_texts(tmp_path / "in") == read_texts(tmp_path / "in/again/*.jsonl") == ["one"]
+    with pytest.raises(UserError, match=r"round a loop in .*/in/again, where"):
+        read_texts(tmp_path / "in/**/*.jsonl")
+    (tmp_path / "in/again").unlink()
+    (tmp_path / "in/elsewhere").symlink_to(write_jsonl(tmp_path / "other/b.jsonl", ["two"]).parent)
+    assert read_texts(tmp_path / "in/**/*.jsonl") == ["one", "two"]
+
+
+def test_a_pattern_that_a_bucket_cannot_take_is_refused(monkeypatch):
+    monkeypatch.setattr(buckets, "connect", lambda *_: clouds.Bucket(MemoryStore(), ""))
+    with pytest.raises(UserError, match=r"must stand alone, as in \*\*/\*\.jsonl"):
+        read_texts("s3://bucket/**.jsonl")
+
+
+@pytest.mark.parametrize("state", ["[]", "3", '{"_data_files": 3}', '{"_data_files": [{"name": "a"}]}'])
+def test_another_programs_state_file_is_passed_over(tmp_path, state):
+    write(tmp_path / "state.json", state)
+    assert read_texts(write_jsonl(tmp_path / "a.jsonl", ["one"]).parent) == ["one"]
 
 
 def test_folders_that_datasets_has_saved(tmp_path):
