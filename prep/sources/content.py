@@ -29,8 +29,10 @@ _MARKS = {  # UTF-32's begins as UTF-16's does, so it comes first.
 }
 
 # What cannot be decoded comes out as the byte 0xFF, which no UTF-8 holds, so only its own record is at fault.
-_AS_INVALID_UTF8 = "shardmill.invalid_utf8"
-codecs.register_error(_AS_INVALID_UTF8, lambda error: ("\udcff", error.end))
+# On the way it is a lone surrogate, which a few encodings, such as UTF-7, can also spell.
+_AS_SURROGATE, _AS_0XFF = "shardmill.surrogate", "shardmill.0xff"
+codecs.register_error(_AS_SURROGATE, lambda error: ("\udcff", error.end))
+codecs.register_error(_AS_0XFF, lambda error: (b"\xff" * (error.end - error.start), error.end))
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,10 @@ def open_text(piece: Slice, in_full: bool = True) -> Iterator[Content]:
 
 
 def _transcoded(stream: BinaryIO, encoding: str) -> Iterator[bytes]:
-    decoder = codecs.getincrementaldecoder(encoding)(_AS_INVALID_UTF8)
+    decoder = codecs.getincrementaldecoder(encoding)(_AS_SURROGATE)
     while chunk := stream.read(CHUNK_BYTES):
-        yield _as_utf8(decoder.decode(chunk))
-    yield _as_utf8(decoder.decode(b"", final=True))
-
-
-def _as_utf8(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+        yield decoder.decode(chunk).encode(errors=_AS_0XFF)
+    yield decoder.decode(b"", final=True).encode(errors=_AS_0XFF)
 
 
 @contextmanager

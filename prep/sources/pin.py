@@ -12,6 +12,7 @@ from prep.sources import readers
 from prep.sources.content import head_of, is_read_as_stored, open_text
 from prep.sources.discover import OutputFinder, discover
 from prep.sources.files import Slice, SourceFile
+from prep.sources.readers.text import warn_of_backslash
 from prep.sources.records import BATCH_BYTES, Request
 from prep.threads import map_ahead
 
@@ -49,6 +50,7 @@ def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
             "Narrow source.path, or leave the file out of its folder with source.exclude.",
             both.shown,
         )
+    warn_of_backslash(source)
     encoding = codecs.lookup(source.encoding).name
     val_files = [replace(file, split="val", encoding=encoding) for file in val.files]
     train_files = [replace(file, encoding=encoding) for file in train_files]

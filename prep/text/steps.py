@@ -37,15 +37,14 @@ class TextSteps:
     @property
     def request(self) -> Request:
         """The columns that the steps need."""
-        chooser = [self.templates.chooser] if self.templates.chooser else []
         columns = [
             self._id,
             *filters.filter_columns(self.source.filter),
-            *chooser,
-            *self._group,
+            self.templates.chooser,
+            self._group,
             *self.templates.text_columns,
         ]
-        return Request(self.source, tuple({column.field: column for column in columns}.values()))
+        return Request(self.source, tuple({column.field: column for column in columns if column}.values()))
 
     @property
     def function_fingerprint(self) -> str | None:
@@ -57,8 +56,8 @@ class TextSteps:
         return Column(named or "id", "label", "source.id_column", required=named is not None)
 
     @property
-    def _group(self) -> list[Column]:
-        return [Column(self.group_column, "label", "split.column")] if self.group_column else []
+    def _group(self) -> Column | None:
+        return Column(self.group_column, "label", "split.column") if self.group_column else None
 
     def __call__(self, records: pa.Table) -> pa.Table:
         """Return `file`, `row`, `id`, `reason`, `detail` and `text`. A document is a row with no reason."""
@@ -87,12 +86,13 @@ class TextSteps:
             "reason": reasons.names,
             "detail": reasons.details,
             "text": texts,
-            **{"group": records[column.field] for column in self._group},  # noqa: B035
-            **notes_of(records),
         }
-        return pa.table(
-            columns | ({"pieces": self.controls.pieces(texts, fields, chosen)} if self.controls else {})
-        )
+        if self._group:
+            columns["group"] = records[self._group.field]
+        columns |= notes_of(records)
+        if self.controls:
+            columns["pieces"] = self.controls.pieces(texts, fields, chosen)
+        return pa.table(columns)
 
 
 class _Reasons:

@@ -65,7 +65,7 @@ class UserFunction:
         for position, text in enumerate(texts.to_pylist()):
             try:
                 results.append(None if text is None else _encoded(function(text)))
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # `sys.exit()` would end the job as if it were done.
                 detail = f"{KEY} failed with {type(error).__name__}: {error}"
                 faults[position] = Fault("normalizer_failed", spelling(detail))
                 results.append(None)

@@ -1,5 +1,6 @@
 """Plain text, cut into documents at `source.separator`."""
 
+import logging
 import re
 from collections.abc import Iterator
 
@@ -21,6 +22,8 @@ from prep.sources.values import from_arrow, nulls
 SUFFIXES = (".txt", ".text")
 _ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\f": "\f", r"\0": "\0"}
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
+
+log = logging.getLogger(__name__)
 
 
 def read(piece: Slice, request: Request) -> Iterator[Batch]:
@@ -58,11 +61,24 @@ def check(file: SourceFile, request: Request) -> None:
             )
 
 
-def _runs(piece: Slice, source: Source) -> Iterator[Run]:
-    separator = source.separator
-    # A shell passes `\n\n` or `\n---\n` on as it was typed. `\newpage` is meant as it stands.
+def warn_of_backslash(source: Source) -> None:
+    """A separator that is never found would make each file one document, and no count would show it."""
+    if re.search(r"\\n(?![a-z])", _unescaped(source.separator)):
+        log.warning(
+            "source.separator holds a backslash and an n, which stay as they are. For a line end, write "
+            "$'...\\n...' in a shell, or double quotes in a YAML file."
+        )
+
+
+def _unescaped(separator: str) -> str:
+    r"""A shell passes `\n\n` or `\n---\n` on as it was typed. `\newpage` is meant as it stands."""
     if separator[:2] in _ESCAPES and separator[-2:] in _ESCAPES:
-        separator = _ESCAPE.sub(lambda match: _ESCAPES[match[0]], separator)
+        return _ESCAPE.sub(lambda match: _ESCAPES[match[0]], separator)
+    return separator
+
+
+def _runs(piece: Slice, source: Source) -> Iterator[Run]:
+    separator = _unescaped(source.separator)
     takes_crlf = "\n" in separator and "\r" not in separator
     return separated(piece, Separator(separator.encode(), takes_crlf), source.max_document_bytes)
 

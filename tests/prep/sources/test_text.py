@@ -17,7 +17,18 @@ from tests.support.jobs import prepare, refusal
 )
 def test_a_separator_as_a_shell_passes_it(tmp_path, typed, content):
     output = prepare(write(tmp_path / "a.txt", content), tmp_path / "out", f"source.separator={typed}")
-    assert output.documents() == ["a\r\nb", "c", "d"]
+    assert (output.documents(), output.result.err) == (["a\r\nb", "c", "d"], "")
+
+
+def test_a_separator_whose_backslash_stays_gets_a_warning(tmp_path):
+    output = prepare(write(tmp_path / "a.txt", "a\n---b"), tmp_path / "out", r"source.separator=\n---")
+    assert output.documents() == ["a\n---b"]
+    assert "source.separator holds a backslash" in output.result.err
+
+
+def test_a_lone_surrogate_in_another_encoding_spoils_no_other_document(tmp_path):
+    source = write(tmp_path / "a.txt", "one\n+2AA-\nthree")
+    assert read_texts(source, encoding="utf-7", separator="\n") == ["one", "invalid_utf8", "three"]
 
 
 def test_only_a_line_feed_ends_a_line(tmp_path):

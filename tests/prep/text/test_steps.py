@@ -184,7 +184,11 @@ def test_an_edited_function_makes_another_job_and_other_parts(tmp_path, users_mo
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [("return text[:1 // len(text[1:])]", "ZeroDivisionError"), ("return text[1:] or None", "NoneType")],
+    [
+        ("return text[:1 // len(text[1:])]", "ZeroDivisionError"),
+        ("return text[1:] or None", "NoneType"),
+        ("return text[1:] or __import__('sys').exit()", "SystemExit"),
+    ],
 )
 def test_a_failing_function_names_the_record(tmp_path, users_module, body, cause):
     source = write_jsonl(tmp_path / "a.jsonl", ["ab", "c"])
