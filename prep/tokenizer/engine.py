@@ -1,6 +1,6 @@
 """What every engine does: Arrow text in, flat ids out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -40,6 +40,13 @@ class Mismatch(JobError):  # noqa: N818
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def as_texts(documents: Sequence[str]) -> pa.LargeStringArray:
+    """`pa.array` would import pandas, which adds a third of a second to the start."""
+    spelt = [document.encode() for document in documents]
+    offsets = np.cumsum([0, *map(len, spelt)])
+    return pa.LargeStringArray.from_buffers(len(spelt), pa.py_buffer(offsets), pa.py_buffer(b"".join(spelt)))
 
 
 def joined_text(texts: pa.LargeStringArray) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep.errors import JobError
-from prep.tokenizer.engine import Encoded, Engine, Mismatch, joined_text
+from prep.tokenizer.engine import Encoded, Engine, Mismatch, as_texts, joined_text
 from prep.tokenizer.probes import probe_texts
 from prep.tokenizer.spec import Definition
 from prep.tokenizer.stored import Arrays, stored
@@ -36,7 +36,7 @@ def run_probes(
     The reference's answers are kept on disk, since it can take seconds to load. The kernel runs every time.
     """
     probes = probe_texts(added_tokens)
-    texts = _as_texts(probes)
+    texts = as_texts(probes)
 
     def answers(engine: Engine) -> Arrays:
         both = [engine.encode(texts, control=control) for control in (False, True)]
@@ -104,7 +104,7 @@ class GuardedEngine:
         if not whole:
             start = min(at, end - EXCERPT_BYTES)
             end = start + EXCERPT_BYTES
-        sample = _as_texts([text[start:end].tobytes().decode(errors="ignore")])
+        sample = as_texts([text[start:end].tobytes().decode(errors="ignore")])
         if whole:
             first = encoded.lengths[:document].sum()
             ours = encoded.tokens[first : first + encoded.lengths[document]]
@@ -114,13 +114,6 @@ class GuardedEngine:
         if not np.array_equal(ours, theirs):
             where = f"bytes {start - offsets[document]:,} to {end - offsets[document]:,}"
             raise Mismatch(f"In {where} of the document, {_difference(ours, theirs)} {_REMEDY}", document)
-
-
-def _as_texts(documents: Sequence[str]) -> pa.LargeStringArray:
-    """`pa.array` would import pandas, which takes as long as all the rest of the start-up."""
-    spelt = [document.encode() for document in documents]
-    offsets = np.cumsum([0, *map(len, spelt)])
-    return pa.LargeStringArray.from_buffers(len(spelt), pa.py_buffer(offsets), pa.py_buffer(b"".join(spelt)))
 
 
 def _difference(ours: NDArray[np.uint32], theirs: NDArray[np.uint32]) -> str:

@@ -3,10 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from prep.arrays import as_binary
 from prep.compiled import compiled, inlined
 from prep.tokenizer.characters import COMBINING, UNSTABLE
+from prep.tokenizer.engine import as_texts
 from prep.tokenizer.kernel.intrinsics import Vector, between, load_text, lowest_bit
-from prep.tokenizer.kernel.scan import bits_within
+from prep.tokenizer.kernel.scan import SPACE, bits_within
 from prep.tokenizer.kernel.segments import TEXT, Segments
 from prep.tokenizer.kernel.span import Span
 from prep.tokenizer.kernel.utf8 import character, character_before, wide_character
@@ -25,8 +27,7 @@ def to_nfc(segments: Segments, flags: Span) -> Segments:
 
     suspects = segments.pieces(ranges[:count])[1::2].dictionary_encode()
     normalize = NFC().normalize_str
-    normal = [normalize(suspect.decode()) for suspect in suspects.dictionary.to_pylist()]
-    replacements = pa.array(normal, pa.large_binary())
+    replacements = as_texts([normalize(suspect) for suspect in suspects.dictionary.to_pylist()])
     if replacements.equals(suspects.dictionary):
         return segments
     return segments.replace(ranges[:count], replacements.take(suspects.indices))
@@ -43,7 +44,8 @@ def add_prefix(segments: Segments, prefix: Prefix, *, metaspace: bool) -> Segmen
             starts = starts[(found != spelt).any(axis=1)]
     if not len(starts):
         return segments
-    return segments.replace(np.repeat(starts, 2), pa.repeat(pa.scalar(b" ", pa.large_binary()), len(starts)))
+    spaces = as_binary(np.full(len(starts), SPACE, np.uint8), np.arange(len(starts) + 1))
+    return segments.replace(np.repeat(starts, 2), spaces.view(pa.large_string()))
 
 
 @compiled

@@ -25,18 +25,20 @@ class Segments:
         bounds = offsets[np.diff(offsets, prepend=-1) > 0]
         return cls(text, bounds, np.full(len(bounds) - 1, TEXT), offsets)
 
-    def pieces(self, ranges: NDArray[np.int64]) -> pa.LargeBinaryArray:
+    def pieces(self, ranges: NDArray[np.int64]) -> pa.LargeStringArray:
         """Cut the text at ranges, given as start, end, start, end. The odd pieces are the ranges."""
         offsets = np.concatenate([[0], ranges, [len(self.text)]])
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.text)]
-        return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
-    def replace(self, ranges: NDArray[np.int64], replacements: pa.LargeBinaryArray) -> "Segments":
+    def replace(self, ranges: NDArray[np.int64], replacements: pa.LargeStringArray) -> "Segments":
         """Put other text in place of ranges, each within a segment. What is put at its start joins it."""
         import pyarrow.compute as pc
 
         pieces = self.pieces(ranges)
-        replaced = pc.replace_with_mask(pieces, pa.array(np.arange(len(pieces)) % 2 == 1), replacements)
+        odd_bits = pa.py_buffer(bytes([0b10101010]) * (len(pieces) // 8 + 1))
+        is_range = pa.Array.from_buffers(pa.bool_(), len(pieces), [None, odd_bits])  # See `as_texts`.
+        replaced = pc.replace_with_mask(pieces, is_range, replacements)
         _, offset_buffer, data = replaced.buffers()
         offsets = np.frombuffer(offset_buffer, np.int64, len(pieces) + 1)
         growth: NDArray[np.int64] = np.concatenate([[0], offsets[2::2] - ranges[1::2]])
