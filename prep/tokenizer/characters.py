@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 CODE_POINTS = 0x110000
+_IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
+"""The other planes hold only ideographs and private use. Leaving them out saves seconds."""
 
 # A character has one of these five kinds.
 LETTER = 1
@@ -59,11 +61,11 @@ def nfc_flags() -> NDArray[np.uint8]:
     flags = np.zeros(CODE_POINTS, np.uint8)
     # These two marks have the highest and the lowest combining class: only a starter keeps them apart.
     high, low = "\u0345", "\u0334"
-    probes = NFD().normalize_str("".join(f"{high}{character}{low}\n" for character in characters))
-    for character, probe in zip(characters, probes.split("\n"), strict=False):
+    probes = NFD().normalize_str("\n".join(f"{high}{each}{low}" for each in characters)).split("\n")
+    for character, probe in zip(characters, probes, strict=True):
         if probe[0] != high:
             flags[ord(character)] |= COMBINING
-    changed = [c for c, probe in zip(characters, probes.split("\n"), strict=False) if probe[1:-1] != c]
+    changed = [c for c, probe in zip(characters, probes, strict=True) if probe[1:-1] != c]
     decomposed = {character: NFD().normalize_str(character) for character in changed}
     for character, parts in decomposed.items():
         flags[_code_points(parts[1:])] |= UNSTABLE
@@ -72,10 +74,6 @@ def nfc_flags() -> NDArray[np.uint8]:
     for character, parts in decomposed.items():
         flags[ord(character)] |= flags[ord(parts[0])]
     return flags
-
-
-_IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
-"""The other planes hold only ideographs and private use. Leaving them out saves seconds."""
 
 
 def _text(code_points: NDArray[np.int64]) -> str:

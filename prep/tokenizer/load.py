@@ -22,14 +22,17 @@ class EnginePlan:
 def prepare_engine(definition: Definition, choice: Literal["auto", "reference"]) -> EnginePlan:
     """Decide which engine runs, and leave its tables and compiled code in this machine's cache.
 
-    Raise `JobError` if the kernel and the reference differ on a probe.
+    Raise `JobError` if the kernel and the reference differ on a probe. A tokenizer that the reference
+    cannot load is refused here, and not in the workers.
     """
-    if choice == "reference":
-        return EnginePlan("reference")
     reference = _lazy_reference(definition)
+    if choice == "reference":
+        reference()
+        return EnginePlan("reference")
     try:
         kernel, added_tokens = _kernel(definition, reference)
     except Unrecognised as reason:
+        reference()
         return EnginePlan("reference", str(reason))
     run_probes(kernel, reference, definition, added_tokens)
     return EnginePlan("kernel")

@@ -145,7 +145,14 @@ def _from_tokenizers(stated: dict[str, Any]) -> Pipeline:
     _require(not merged.any(), "It merges its fallback bytes.")
     vocabulary = {token.encode(): id_ for token, id_ in ids.items() if token}
     return Pipeline(
-        "sentencepiece", vocabulary, merges, added, False, False, prefix, unknown_id, bool(normalizers)
+        "sentencepiece",
+        vocabulary,
+        merges,
+        added,
+        whole_words=False,
+        prefix=prefix,
+        unknown_id=unknown_id,
+        replaces_spaces=bool(normalizers),
     )
 
 

@@ -4,17 +4,17 @@ import base64
 import os
 import re
 from collections.abc import Collection
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep.errors import UserError
 from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.engine import Encoded, joined_text
 from prep.tokenizer.notes import take_notes
+from prep.tokenizer.refusals import explaining_refusal
 from prep.tokenizer.spec import Definition
 
 
@@ -29,20 +29,24 @@ class _Library(Protocol):
 
 class ReferenceEngine:
     def __init__(self, definition: Definition) -> None:
-        libraries: dict[str, type[_Tokenizers | _Tiktoken]] = {
-            "tokenizers": _Tokenizers,
-            "tiktoken": _Tiktoken,
-        }
-        self._library: _Library = libraries[definition.kind](definition.data)
+        self._kind = definition.kind
+        self._library: _Library = (_Tiktoken if self._kind == "tiktoken" else _Tokenizers)(definition.data)
 
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
         library = self._library
-        documents = [library.encode(text.as_py(), control) for text in texts]
+        documents = [self._encode(text.as_py(), control) for text in texts]
         tokens = np.concatenate([np.empty(0, np.uint32), *documents])
         lengths = np.array([len(ids) for ids in documents], np.int64)
         control_ids = () if control else library.control_ids
         notes = take_notes(texts, tokens, lengths, control_ids=control_ids, lost_bytes=library.lost_bytes)
         return Encoded(tokens, lengths, notes, reference_bytes=len(joined_text(texts)[0]))
+
+    def _encode(self, text: str, control: bool) -> NDArray[np.uint32]:
+        with explaining_refusal(
+            f"{self._kind} cannot encode the document of {len(text):,} characters that begins {text[:40]!r}",
+            "Remove the document. If you have set tokenizer.engine=reference, try without that first.",
+        ):
+            return self._library.encode(text, control)
 
 
 class _Tokenizers:
@@ -51,10 +55,11 @@ class _Tokenizers:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
         from tokenizers import Tokenizer, models
 
-        try:
+        with explaining_refusal(
+            "tokenizer.name: its tokenizer.json is not valid",
+            "Check that its vocabulary holds both parts of each merge, and their join.",
+        ):
             self._tokenizer = tokenizer = Tokenizer.from_buffer(data)
-        except ValueError as error:
-            raise UserError(f"tokenizer.name: its tokenizer.json is not valid: {error}. Mend it.") from None
         tokenizer.no_truncation()
         tokenizer.no_padding()
         model = tokenizer.model
@@ -75,11 +80,8 @@ class _Tokenizers:
 
     def encode(self, text: str, control: bool) -> NDArray[np.uint32]:
         self._tokenizer.encode_special_tokens = not control
-        try:
-            # The "fast" call works out no offsets.
-            (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        except BaseException as error:
-            raise _refusal("tokenizers", text, error) from None
+        # The "fast" call works out no offsets.
+        (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return np.array(encoding.ids, np.uint32)
 
 
@@ -98,20 +100,5 @@ class _Tiktoken:
         self.lost_bytes: Collection[int] = ()
 
     def encode(self, text: str, control: bool) -> NDArray[np.uint32]:
-        try:
-            return self._encoding.encode_to_numpy(
-                text, allowed_special="all" if control else set(), disallowed_special=()
-            )
-        except BaseException as error:
-            raise _refusal("tiktoken", text, error) from None
-
-
-def _refusal(library: str, text: str, error: BaseException) -> BaseException:
-    """Word a library's failure for the user. A Rust panic is no `Exception`, and its class has no import."""
-    panic = type(error).__name__ == "PanicException"
-    if not panic and (isinstance(error, MemoryError) or not isinstance(error, Exception)):
-        return error
-    return UserError(
-        f"{library} cannot encode the document of {len(text):,} characters that begins {text[:40]!r}: "
-        f"{error}. Remove the document, or set tokenizer.engine=auto if it is not."
-    )
+        allowed: Literal["all"] | set[str] = "all" if control else set()
+        return self._encoding.encode_to_numpy(text, allowed_special=allowed, disallowed_special=())

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import tempfile
-import zipfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -24,7 +23,8 @@ def stored(module: str, library: str, subject: str, make: Callable[[], Arrays]) 
     """
     key = f"{source_hash(module)} {library} {version(library)} {subject}"
     file = cache_folder() / "tables" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
-    with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), file.open("rb") as stream:
+    # Damage raises anything from EOFError to NotImplementedError, by where it lies.
+    with contextlib.suppress(Exception), file.open("rb") as stream:
         return dict(np.load(stream))
     arrays = make()
     with contextlib.suppress(OSError):  # With a full disk we lose only time.

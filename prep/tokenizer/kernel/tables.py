@@ -1,6 +1,6 @@
 """A pipeline as the flat arrays that the kernel reads: built once for each tokenizer, and kept on disk."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def _build(pipeline: Pipeline, library: str) -> Arrays:
     special = [token.id for token in pipeline.added if token.special and token.id != pipeline.unknown_id]
     lost = [byte for byte in range(256) if byte_ids[byte] == NOTHING and byte not in _NEVER_IN_UTF8]
 
-    def unicode_table(name: str, make: Any) -> NDArray[Any]:
+    def unicode_table(name: str, make: Callable[[], NDArray[np.uint8]]) -> NDArray[Any]:
         return stored("prep.tokenizer.characters", library, name, lambda: {name: make()})[name]
 
     kinds = unicode_table(f"kinds{digits:d}", lambda: character_kinds(library, digits=digits))

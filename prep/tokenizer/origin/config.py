@@ -57,13 +57,14 @@ class Config:
         else:  # Before that key existed, the older files had the last word.
             options |= older
             options["added_tokens_decoder"] = {
-                token_id: {"content": token, "special": token in _spellings(_named_tokens(options))}
+                str(token_id): {"content": token, "special": token in _spellings(_named_tokens(options))}
                 for token, token_id in optional("added_tokens.json").items()
             }
         if template := _chat_template(folder):
             options["chat_template"] = template
         model = optional("config.json")
-        return cls(options, (model.get("text_config") or {}) | _without_nulls(model))
+        text_model = model.get("text_config")
+        return cls(options, (text_model if isinstance(text_model, dict) else {}) | _without_nulls(model))
 
     @property
     def max_length(self) -> int | None:

@@ -44,7 +44,9 @@ def _parse(data: bytes) -> Any:
     try:
         return orjson.loads(data)
     except orjson.JSONDecodeError:
-        return json.loads(data)  # Python writes Infinity and NaN into configs, and only Python reads them.
+        content = json.loads(data)  # Python writes Infinity and NaN into configs, and only Python reads them.
+        json.dumps(content, ensure_ascii=False).encode()  # It also lets half of a surrogate pair through.
+        return content
     finally:
         if collecting:
             gc.enable()

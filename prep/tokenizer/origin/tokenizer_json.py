@@ -15,6 +15,7 @@ from tokenizers import Tokenizer
 
 from prep.errors import UserError
 from prep.tokenizer.origin.json_file import Json, read_json
+from prep.tokenizer.refusals import explaining_refusal
 
 PROBE_ID = 2**32 - 1
 PROBE_MODEL = {"type": "WordLevel", "vocab": {"probe": PROBE_ID}, "unk_token": "probe"}
@@ -41,14 +42,13 @@ class TokenizerJson:
                 f"tokenizer.name: {path} is not a tokenizer.json: it has no model with a vocabulary. "
                 "Name the tokenizer.json itself, or the folder that holds the tokenizer's files."
             )
-        try:
+        with explaining_refusal(
+            f"tokenizer.name: the tokenizers library cannot load {path}",
+            "Save it again with Tokenizer.save or save_pretrained.",
+        ):
             _load(content | {"model": _shrunk(model)})
-        except ValueError as error:
-            raise UserError(
-                f"tokenizer.name: the tokenizers library cannot load {path} ({error}). "
-                "Save it again with Tokenizer.save or save_pretrained."
-            ) from error
-        stated = cls(content)
+            stated = cls(content)
+            _ = stated.id_limit  # It reads the words that the library has not seen.
         true_ids = stated._ids_on_loading()
         return cls(content | {"added_tokens": [t | {"id": true_ids[t["content"]]} for t in stated._added]})
 
@@ -77,11 +77,12 @@ class TokenizerJson:
     def own_frame(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the ids that the post-processor puts before and after a single text, by running it."""
         probe = _load({"model": PROBE_MODEL, "post_processor": self._content.get("post_processor")})
-        ids = tuple(probe.encode("probe").ids)
+        remedy = "Choose eos, bos, both or none."
+        with explaining_refusal("tokenizer.frame=tokenizer: the post-processor fails", remedy):
+            ids = tuple(probe.encode("probe").ids)
         if ids.count(PROBE_ID) != 1:
             raise UserError(
-                "tokenizer.frame=tokenizer: the post-processor drops or repeats the text. "
-                "Choose eos, bos, both or none."
+                f"tokenizer.frame=tokenizer: the post-processor drops or repeats the text. {remedy}"
             )
         return ids[: ids.index(PROBE_ID)], ids[ids.index(PROBE_ID) + 1 :]
 

@@ -3,8 +3,11 @@
 import pytest
 from tokenizers import Tokenizer
 
+from prep.errors import UserError
+from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
 from prep.tokenizer.patterns import PATTERNS
+from prep.tokenizer.pipeline import Unrecognised
 from prep.tokenizer.spec import Definition
 from tests.prep.tokenizer.kernel.engines import as_texts, by_document
 from tests.prep.tokenizer.kernel.toys import SHAPES, as_definition, metaspace, split, toy, toy_json
@@ -24,10 +27,12 @@ CHANGES = {
 
 
 def assert_goes_to_the_reference(definition, reason):
-    for _ in ("decided", "recalled"):
-        plan = prepare_engine(definition, "auto")
-        assert plan.name == "reference"
-        assert reason in plan.reason
+    plan = prepare_engine(definition, "auto")
+    assert plan.name == "reference"
+    assert reason in plan.reason
+    with pytest.raises(Unrecognised) as recalled:
+        load_tables(definition)
+    assert str(recalled.value) == plan.reason
     encoded = load_engine(definition, plan).encode(as_texts(DOCUMENTS), control=True)
     expected = Tokenizer.from_buffer(definition.data).encode_batch(DOCUMENTS, add_special_tokens=False)
     assert by_document(encoded) == [each.ids for each in expected]
@@ -47,6 +52,21 @@ def test_one_unknown_step_or_option_is_enough(reason):
 )
 def test_models_that_are_not_bpe(repository, reason):
     assert_goes_to_the_reference(Definition("tokenizers", hub_file(repository).read_bytes()), reason)
+
+
+@pytest.mark.parametrize("choice", ["auto", "reference"])
+def test_a_vocabulary_that_lacks_a_merged_token_is_refused_before_any_worker_loads_it(choice):
+    model = {"type": "BPE", "vocab": {"a": 0, "b": 1}, "merges": [["a", "b"]]}  # The library panics.
+    with pytest.raises(UserError, match=r"tokenizer\.json is not valid.*each merge"):
+        prepare_engine(as_definition({"model": model}), choice)
+
+
+def test_a_document_that_the_reference_refuses_is_quoted():
+    model = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "<unk>"}
+    with pytest.raises(
+        UserError, match="tokenizers cannot encode the document of 5 characters that begins 'quern'"
+    ):
+        load_engine(as_definition({"model": model}), EnginePlan("reference")).encode(as_texts(["a", "quern"]))
 
 
 @pytest.mark.parametrize("shape", SHAPES)

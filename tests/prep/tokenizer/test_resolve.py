@@ -220,6 +220,10 @@ def test_a_wrong_name_is_refused(folder, tmp_path, monkeypatch, name, message):
         ("tokenizer.json", b'{"model": {"vocab": {}}, "normalizer": {"type": "New"}}', "cannot load"),
         ("tokenizer.json", b'{"model": {"vocab": {"a": "b"}}}', "cannot load"),
         ("tokenizer.json", b'{"model": {"type": "New", "vocab": {"a": 0}}}', "cannot load"),
+        ("tokenizer.json", b'{"model": {"vocab": {"a": 0, "b": null}, "merges": []}}', "cannot load"),
+        ("tokenizer.json", b'{"model": {"type": "Unigram", "vocab": [["a", 0.0], "b"]}}', "cannot load"),
+        ("added_tokens.json", b'{"<x>": [5]}', "declare a token in an unknown form"),
+        ("tokenizer_config.json", b'{"chat_template": "\\ud800"}', "not valid JSON"),
         ("tokenizer_config.json", b"[]", r"tokenizer_config\.json holds no JSON object"),
         ("tokenizer_config.json", b'{"eos_token": 2}', "declare a token in an unknown form"),
         ("tokenizer.model", b"\n\x0e\n\x05<unk>\x15\0\0\0\0\x18\x02", "is a SentencePiece model"),
@@ -230,6 +234,17 @@ def test_a_broken_file_is_named(folder, name, data, message):
     path = write_files(folder(small_tokenizer("</s>")), {name: data})
     with pytest.raises(UserError, match=rf"^tokenizer\.name.*{message}"):
         resolve(path / name if name.endswith(".model") else path)
+
+
+def test_a_post_processor_that_panics_is_explained(folder):
+    tokenizer = small_tokenizer("</s>")
+    tokenizer.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 4)])
+    file = folder(tokenizer) / "tokenizer.json"
+    stated = json.loads(file.read_bytes())
+    stated["post_processor"]["special_tokens"] = {}
+    file.write_text(json.dumps(stated))
+    with pytest.raises(UserError, match="the post-processor fails"):
+        resolve(file, frame="tokenizer")
 
 
 @pytest.mark.parametrize(

@@ -92,10 +92,20 @@ def test_code_is_compiled_anew_after_an_edit_to_its_callee_or_damage_to_the_cach
     assert result_and_hits(cannot_be_made) == [2, 0]
 
 
+def with_unknown_version(data):
+    at = data.index(b"PK\x01\x02") + 6
+    return data[:at] + b"\xff" + data[at + 1 :]
+
+
 @pytest.mark.parametrize(
     "damage",
-    [lambda data: b"", lambda data: data[:-30], lambda data: data.replace(b"millrace", b"millrock")],
-    ids=["empty", "cut", "changed"],
+    [
+        lambda data: b"",
+        lambda data: data[:-30],
+        lambda data: data.replace(b"millrace", b"millrock"),
+        with_unknown_version,
+    ],
+    ids=["empty", "cut", "changed", "directory"],
 )
 def test_a_damaged_table_is_made_again(tmp_path, monkeypatch, damage):
     monkeypatch.setattr(storing, "cache_folder", lambda: tmp_path)
