@@ -4,6 +4,7 @@ Loading a whole tokenizer takes up to seconds, nearly all of it for the merges. 
 tokens' names and the `decoder` step, so only those are loaded.
 """
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -50,10 +51,10 @@ class Decoder:
     @classmethod
     def of(cls, uri: str, manifest: Manifest) -> "Decoder":
         file = ListedFile(uri, next(file for file in manifest.files if file.name == TOKENIZER_JSON))
-        try:
-            return cls(bytes(relay.read(file.entry().uri)))
-        except orjson.JSONDecodeError:
-            raise file.damaged("is not JSON") from None
+        data = bytes(relay.read(file.entry().uri))
+        if hashlib.sha256(data).hexdigest() != file.record.sha256:
+            raise file.damaged("has been changed")
+        return cls(data)
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
         try:

@@ -15,6 +15,8 @@ from prep.recipe import SPLITS, SplitName
 INDEX_PREFIX = "index/documents-"
 FOOTERS_KEPT = 1024
 ROW_GROUPS_KEPT = 4
+_IN_A_LOCATION = ("shard", "document", "document_offset", "file", "row", "id", "source")
+_COLUMNS = ["offset", "tokens", *_IN_A_LOCATION]
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,11 @@ class Index:
 
         @lru_cache(FOOTERS_KEPT)
         def file(shard: int) -> ParquetGroups:
-            return ParquetGroups(files[shard])
+            return ParquetGroups(files[shard], _COLUMNS)
 
         @lru_cache(ROW_GROUPS_KEPT)
         def group(shard: int, number: int) -> pa.Table:
-            return file(shard).read(number, file(shard).footer.schema.names)
+            return file(shard).read(number, _COLUMNS)
 
         self.file, self._group = file, group
 
@@ -94,8 +96,7 @@ class Index:
         if found["shard"] != self.shards[shard].name:
             raise self._files[shard].damaged(f"describes {found['shard']}, not {self.shards[shard].name}")
         start = int(self.starts[shard]) + found["offset"]
-        names = ("shard", "document", "document_offset", "file", "row", "id", "source")
-        return Location(start, start + found["tokens"], **{name: found[name] for name in names})
+        return Location(start, start + found["tokens"], **{name: found[name] for name in _IN_A_LOCATION})
 
 
 def numbers(rows: pa.Table, column: str) -> Int64s:

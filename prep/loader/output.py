@@ -29,7 +29,7 @@ class Output:
 
     def __init__(self, uri: str, manifest: Manifest) -> None:
         self._uri, self._manifest = uri, manifest
-        self.splits: tuple[SplitName, ...] = tuple(sorted(name for name in SPLITS if manifest.shards(name)))
+        self.splits = _splits_of(manifest)
         """Those that have tokens."""
         self._tokens = {split: TokenArray(uri, manifest, split) for split in self.splits}
         self._indexes = {split: Index(uri, manifest, split) for split in self.splits}
@@ -96,9 +96,12 @@ def open_shard(
     return np.memmap(Path(file.entry().uri), little_endian(dtype), "r", file.header_bytes(dtype))
 
 
+def _splits_of(manifest: Manifest) -> tuple[SplitName, ...]:
+    return tuple(sorted(name for name in SPLITS if manifest.shards(name)))
+
+
 def check_split(uri: str, manifest: Manifest, split: str) -> None:
-    present = sorted(name for name in SPLITS if manifest.shards(name))
-    if split not in present:
+    if split not in (present := _splits_of(manifest)):
         remedy = f"Choose {' or '.join(present)}." if present else "It was made without any input."
         raise UserError(f"{storage.shown(uri)} has no tokens in the split {split!r}. {remedy}")
 

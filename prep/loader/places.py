@@ -1,6 +1,7 @@
 """Where an output's input lay. Only `run.json` says, and nothing vouches for that file."""
 
 from dataclasses import dataclass
+from typing import get_type_hints
 
 from prep import storage
 from prep.output.manifest import RUN, Manifest, read_json
@@ -16,6 +17,13 @@ class Place:
     uri: str
     format: str
     limit: int | None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(getattr(self, name), kind) for name, kind in _FIELD_TYPES.items()):
+            raise TypeError(self)
+
+
+_FIELD_TYPES = get_type_hints(Place)
 
 
 class Places:

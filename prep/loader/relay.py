@@ -64,7 +64,8 @@ class _Relay:
         return future.result()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        code = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve()"
+        path = [each for each in sys.path if isinstance(each, str)]  # Imports pass over a `Path` there too.
+        code = f"import sys; sys.path[:] = {path!r}; from {__name__} import serve; serve()"
         pipe = subprocess.PIPE
         # In a session of its own, so that Ctrl-C brings no second traceback.
         process = subprocess.Popen(
@@ -78,7 +79,10 @@ class _Relay:
             while True:
                 number, result, error = pickle.load(answers)
                 future = self._waiting.pop(number)
-                future.set_exception(error) if error else future.set_result(result)
+                if error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(result)
         except Exception as cause:
             with self._lock:
                 for future in self._waiting.values():

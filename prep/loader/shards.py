@@ -1,6 +1,6 @@
 """Any range of one shard's tokens: from a memory map, by a ranged request, or from parquet's row groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -53,10 +53,12 @@ class ListedFile:
 class ParquetGroups:
     """A parquet file that is read a row group at a time. It keeps its footer, and no open file."""
 
-    def __init__(self, file: ListedFile) -> None:
+    def __init__(self, file: ListedFile, columns: Iterable[str]) -> None:
         self._file, self._entry = file, file.entry()
         with self._open() as stream:
             self.footer: pq.FileMetaData = pq.read_metadata(stream)
+            if lacking := set(columns) - set(self.footer.schema.to_arrow_schema().names):
+                raise file.damaged(f"has no column {min(lacking)}")
 
     def read(self, group: int, columns: list[str]) -> pa.Table:
         # Arrow's threads would not survive a DataLoader's fork.
@@ -69,7 +71,7 @@ class ParquetGroups:
         try:
             with relay.open_file(self._entry) as stream:
                 yield stream
-        except (OSError, pa.ArrowInvalid) as error:
+        except (OSError, ValueError, pa.ArrowException) as error:
             if getattr(error, "errno", None):  # The system's failure, not the file's.
                 raise
             raise self._file.damaged(f"cannot be read: {str(error).strip().rstrip('.')}") from None
@@ -108,7 +110,7 @@ class _RemoteShard:
 
 class _ParquetShard:
     def __init__(self, file: ListedFile, dtype: str) -> None:
-        self._file, self._dtype = ParquetGroups(file), dtype
+        self._file, self._dtype = ParquetGroups(file, ["input_ids"]), dtype
 
     @cached_property
     def _starts(self) -> Int64s:

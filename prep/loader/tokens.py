@@ -22,7 +22,7 @@ SHARDS_KEPT_OPEN = 16_384
 
 
 class TokenArray:
-    """Takes `len`, an index and a slice, as an array does. It reads only what is asked for."""
+    """Takes `len`, an index and a slice, as an array does. It reads only from a slice's start to its stop."""
 
     def __init__(self, uri: str, manifest: Manifest, split: SplitName) -> None:
         self._arguments = uri, manifest, split

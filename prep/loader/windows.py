@@ -147,8 +147,8 @@ def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]
 
 
 def _resumed_position(state: Mapping[str, Any], stream: Mapping[str, object]) -> int:
-    position = state.get("position")
-    if state.keys() != {*stream, "position"} or not isinstance(position, int) or position < 0:
+    position = state.get("position") if isinstance(state, Mapping) else None
+    if not isinstance(position, int) or position < 0 or state.keys() != {*stream, "position"}:
         raise UserError("state is not what Windows.state returns. Pass that, unchanged.")
     if state["tokens"] != stream["tokens"]:
         raise UserError("state was saved for other tokens. Open the same output and split, or pass no state.")

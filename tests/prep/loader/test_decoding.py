@@ -4,6 +4,7 @@ from tokenizers import Tokenizer
 
 from prep.loader.decoding import TOKENIZER_JSON, Decoder
 from prep.output.files import FileRecord
+from tests.support.jobs import sha256
 from tests.support.material import GPT2, hub_file, vocabulary
 
 TEXT = (
@@ -13,7 +14,7 @@ TEXT = (
 
 def decoder_of(data, folder):
     class OnlyTokenizer:
-        files = (FileRecord(TOKENIZER_JSON, None, None, len(data), ""),)
+        files = (FileRecord(TOKENIZER_JSON, None, None, len(data), sha256(data)),)
 
     (folder / "tokenizer").mkdir()
     (folder / TOKENIZER_JSON).write_bytes(data)

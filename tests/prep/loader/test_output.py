@@ -12,6 +12,7 @@ import pytest
 import prep
 from prep import storage
 from prep.formats import FORMATS
+from prep.loader import relay
 from prep.loader.shards import ParquetGroups
 from tests.support.forgery import forge_rows
 from tests.support.jobs import (
@@ -178,6 +179,31 @@ def test_mistakes_and_damage_are_named(traced, tmp_path):
     ]:
         with pytest.raises(prep.UserError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("name", "word", "damaged", "message"),
+    [
+        ("train_000.parquet", b"input_ids", b"input_idr", "has no column input_ids"),
+        ("train_000.parquet", b"input_ids", b"input_id\xf3", "cannot be read"),
+        ("index/documents-000.parquet", b"source", b"sourcd", "has no column source"),
+        ("tokenizer/tokenizer.json", b'"a"', b'"c"', "has been changed"),
+    ],
+)
+def test_a_flipped_bit_in_a_name_is_blamed_on_its_file(tmp_path, name, word, damaged, message):
+    source = write_jsonl(tmp_path / "a.jsonl", ["a"])
+    file = prepare(source, tmp_path / "out", "output.format=parquet").folder / name
+    file.write_bytes(file.read_bytes().replace(word, damaged))
+    output = prep.open(tmp_path / "out")
+    with pytest.raises(prep.UserError, match=f"{name} {message}"):
+        output.decode(output.documents()[0])
+
+
+def test_the_relay_starts_though_a_trainer_has_put_a_path_object_on_sys_path(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    started = relay._Relay()
+    assert started.call(len, "abc") == 3
+    started._process.stdin.close()
 
 
 def test_reading_imports_no_heavy_library(traced, tmp_path):

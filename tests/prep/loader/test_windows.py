@@ -127,6 +127,7 @@ def test_mistakes_are_refused(traced, written, tmp_path):
         ({"state": windows.state(1), "length": 5}, f"saved with length={LENGTH}, not 5"),
         ({"state": other}, "saved for other tokens"),
         ({"state": {"step": 1}}, "not what Windows.state returns"),
+        ({"state": "state.json"}, "not what Windows.state returns"),
         ({"length": 10**6}, "is more than the"),
         ({"batch_size": 0}, "batch_size=0 must be 1 or more"),
         ({"rank": 2, "world_size": 2}, "rank < world_size"),
