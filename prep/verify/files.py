@@ -19,7 +19,6 @@ from prep.verify.findings import BadFileError, Findings
 from prep.verify.settings import rebuild
 
 BYTES_HASHED_AT_ONCE = 1 << 20
-_LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 
 
 class HashedFile:
@@ -90,8 +89,7 @@ class ListedFiles:
         """Find the files that a trainer's pattern would take for part of the output."""
         names = ShardNames(rebuild(Output, self.manifest.recipe["output"]))
         unlisted = OutputFolder(self.output_uri).sizes().keys() - self.records.keys()
-        # `train_*.bin` takes `train_000 copy.bin` too.
-        globs = {_LAST_NUMBER.sub("[^/]*", re.escape(shard.name)) for shard in self.manifest.shards()}
+        globs = {_glob(shard.name, names) for shard in self.manifest.shards()}
         taken = re.compile("|".join([INDEX_NAMES, *globs]))
         strays = (name for name in unlisted if names.could_name(name) or taken.fullmatch(name))
         fault = "it is named like part of the output, but the manifest does not list it"
@@ -109,3 +107,12 @@ class ListedFiles:
         digest = hashed.hash.hexdigest()
         twins = (other.name for other in self.manifest.files if other.sha256 == digest)
         return next((f"it holds what {twin} should" for twin in twins), None)
+
+
+def _glob(shard_name: str, names: ShardNames) -> str:
+    """Return a regular expression like `c4_train_*.bin`, which takes `c4_train_000 copy.bin` too."""
+    for digits in re.finditer(r"\d+", shard_name):
+        before, after = shard_name[: digits.start()], shard_name[digits.end() :]
+        if names.could_name(f"{before}{digits[0]}0{after}"):  # Only the shard's number can grow.
+            return f"{re.escape(before)}[^/]*{re.escape(after)}"
+    return re.escape(shard_name)

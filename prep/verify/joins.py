@@ -33,6 +33,8 @@ def loose_ends(run: Run, shard: int, split: SplitName, frame: Frame, row_length:
     is_stop = np.arange(len(which)) >= len(starts)
     within = np.where(is_stop, run.lengths[which] - 1, 0)
     positions = run.starts[which] + within
+    # Only a start's is read, and most runs have none.
+    at_seam = np.isin(positions, frame.seams(run)) if len(starts) else np.zeros(len(which), np.bool_)
     return pa.table(
         {
             "is_stop": is_stop,
@@ -44,9 +46,7 @@ def loose_ends(run: Run, shard: int, split: SplitName, frame: Frame, row_length:
             "token": run.tokens[positions].astype(np.uint32),
             "split": pa.repeat(split, len(which)),
             "closes": closes[which],
-            "at_seam": np.isin(positions, frame.seams(run))
-            if len(starts)
-            else np.zeros(len(which), np.bool_),
+            "at_seam": at_seam,
         }
     )
 

@@ -10,11 +10,13 @@ from prep import storage
 from prep.errors import UserError
 from prep.loader.decoding import TOKENIZER_JSON
 from prep.loader.places import Place, Places
+from prep.output.identity import PLACES
 from prep.output.manifest import RUN, Json, Manifest
 from prep.parts.documents import DocumentEncoder
 from prep.recipe import Source
 from prep.sources.discover import source_file
 from prep.sources.files import SourceFile
+from prep.sources.readers import READERS
 from prep.text.steps import TextSteps
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.spec import Definition, TokenizerSpec
@@ -42,12 +44,12 @@ class Origin:
     output_uri: str
     manifest: Manifest
 
-    def file_of(self, row: Json) -> Place:
+    def place_of(self, row: Json) -> Place:
         """Return the input file that a row of the index names."""
-        file = self._places.of(row["source"], row["file"], row["split"])
-        if not file:
+        place = self._places.of(row["source"], row["file"], row["split"])
+        if not place or place.format not in READERS:
             raise UserError(f"{RUN} does not say where {row['file']} lies.")
-        return file
+        return place
 
     @cached_property
     def _places(self) -> Places:
@@ -56,7 +58,7 @@ class Origin:
     def text_steps(self, name: str | None, may_run_function: bool) -> TextSteps:
         """`name` is that of a mixture's source."""
         settings = self.manifest.recipe["mixture"][name] if name else self.manifest.recipe["source"]
-        source = rebuild(Source, settings)
+        source = rebuild(Source, dict.fromkeys(PLACES) | settings)
         source = replace(source, revision=(self.manifest.input["commits"] or {}).get(source.dataset))
         # An output may come from anyone, and to import a module is to run it.
         if (function := source.normalize.function) and not may_run_function:
@@ -73,10 +75,8 @@ class Origin:
 
     @cached_property
     def _tokenizer(self) -> TokenizerSpec:
-        about, data = (
-            self.manifest.tokenizer,
-            bytes(storage.read(storage.join(self.output_uri, TOKENIZER_JSON))),
-        )
+        about = self.manifest.tokenizer
+        data = bytes(storage.read(storage.join(self.output_uri, TOKENIZER_JSON)))
         added = orjson.loads(data).get("added_tokens") or ()
         return TokenizerSpec(
             Definition("tokenizers", data),

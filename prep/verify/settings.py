@@ -8,11 +8,11 @@ Group = TypeVar("Group")
 
 
 def rebuild(group: type[Group], settings: Mapping[str, Any]) -> Group:
-    """What the manifest leaves out, such as the input's place, is left empty."""
-    return group(**{name: _value(hint, settings.get(name)) for name, hint in get_type_hints(group).items()})
+    """Raise `KeyError` for a setting that the manifest lacks."""
+    return group(**{name: _value(hint, settings[name]) for name, hint in get_type_hints(group).items()})
 
 
 def _value(hint: Any, stored: Any) -> Any:
     if isinstance(hint, type) and is_dataclass(hint):
-        return rebuild(hint, stored or {})
+        return rebuild(hint, stored)
     return tuple(stored or ()) if get_origin(hint) is tuple else stored

@@ -22,7 +22,7 @@ UNREACHABLE = (UserError, JobError, OSError)
 
 @dataclass
 class Fetched:
-    file: Place
+    place: Place
     records: dict[int, pa.Table | None] = field(default_factory=dict)
     """After the text steps, by row. None for a document that is too long."""
     is_modified: bool = False
@@ -32,18 +32,18 @@ class Fetched:
 def check_samples(origin: Origin, samples: Sequence[Sample], map_: Map, may_run_function: bool) -> Findings:
     findings, compared, obstacles = Findings(), set[tuple[str | None, int]](), list[str]()
     for source in dict.fromkeys(sample.row["source"] for sample in samples):
-        by_file: dict[Place, list[Sample]] = {}
+        by_place: dict[Place, list[Sample]] = {}
         try:
             for sample in samples:
                 if sample.row["source"] == source:
-                    by_file.setdefault(origin.file_of(sample.row), []).append(sample)
+                    by_place.setdefault(origin.place_of(sample.row), []).append(sample)
             steps = origin.text_steps(source, may_run_function)
         except UNREACHABLE as error:
             obstacles.append(str(error))
             continue
-        wanted = [(file, [sample.row["row"] for sample in its]) for file, its in by_file.items()]
+        wanted = [(place, [sample.row["row"] for sample in its]) for place, its in by_place.items()]
         for fetched in map_(fetch, steps, wanted):
-            for sample in by_file[fetched.file]:
+            for sample in by_place[fetched.place]:
                 if obstacle := fetched.obstacle or _compare(origin, sample, fetched, findings):
                     obstacles.append(obstacle)
                 else:
@@ -55,16 +55,16 @@ def check_samples(origin: Origin, samples: Sequence[Sample], map_: Map, may_run_
 
 
 def fetch(steps: TextSteps, wanted: tuple[Place, list[int]]) -> Fetched:
-    described, rows = wanted
-    fetched = Fetched(described)
+    place, rows = wanted
+    fetched = Fetched(place)
     try:
-        file = find_again(described, steps.source)
-        fetched.is_modified = file.entry.version != described.version
+        file = find_again(place, steps.source)
+        fetched.is_modified = file.entry.version != place.version
         for row, record in read_rows(file, rows, steps.request):
             record = steps(record)
             fetched.records[row] = record if record["text"].nbytes <= LONGEST_TEXT_BYTES else None
     except UNREACHABLE as error:
-        return Fetched(described, obstacle=f"The source cannot be reached: {error}")
+        return Fetched(place, obstacle=f"The source cannot be reached: {error}")
     return fetched
 
 
@@ -77,10 +77,10 @@ def _compare(origin: Origin, sample: Sample, fetched: Fetched, findings: Finding
         if record["id"][0].as_py() == row["id"] and sample.is_from(origin.encoder(record).tokens):
             return None
     if fetched.is_modified:
-        findings.warnings.append(f"{fetched.file.uri} has been modified, and no longer gives these tokens.")
+        findings.warnings.append(f"{fetched.place.uri} has been modified, and no longer gives these tokens.")
         return "The source has been modified."
-    place = name_place(row["offset"], row["document"])
-    findings.blame(row["shard"], f"from {place} it is not what row {row['row']:,} of {row['file']} gives")
+    token = name_place(row["offset"], row["document"])
+    findings.blame(row["shard"], f"from {token} it is not what row {row['row']:,} of {row['file']} gives")
     return None
 
 

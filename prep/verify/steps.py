@@ -29,9 +29,8 @@ def verify(
         raise UserError(
             f"{output_uri} has the format {manifest.format}, which is not known here. Upgrade shardmill."
         )
-    files = ListedFiles(
-        output_uri, replace(manifest, input={})
-    )  # Every task gets it, and the input can be long.
+    # Every task gets the manifest, whose list of input files can be long.
+    files = ListedFiles(output_uri, replace(manifest, input={}))
     shards = _listed_shards(files, samples)
     findings = files.strays()
     for found in map_(ListedFiles.check, files, _other_files(manifest, shards)):

@@ -60,6 +60,27 @@ def test_a_stray_is_whatever_a_trainers_glob_would_take(output_of):
     assert_faults(faults(folder), dict.fromkeys(strays, "not list"))
 
 
+@pytest.mark.parametrize(
+    ("settings", "own", "strays"),
+    [
+        (["output.name='c4_{split}'", "output.shard_tokens=null"], "code_train.bin", []),
+        (["output.name='{split}_{number}_v2'"], "train_000_vocab.bin", ["train_old_v2.bin"]),
+    ],
+)
+def test_only_a_shards_number_is_a_wildcard(output_of, settings, own, strays):
+    folder = output_of(*settings).folder
+    for name in [own, *strays]:
+        (folder / name).write_bytes(b"00")
+    assert_faults(faults(folder), dict.fromkeys(strays, "not list"))
+
+
+@pytest.mark.parametrize("key", ["val_name", "text_column", "one_of"])
+def test_a_manifest_that_lacks_a_setting_is_named(output_of, key):
+    manifest = output_of().folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace(f'"{key}"', f'"{key.upper()}"'))
+    assert faults(manifest.parent) == {"manifest.json": f"it lacks '{key}'"}
+
+
 def test_every_other_file_is_hashed_too(output_of):
     output = output_of("output.format=olmo")
     names = [file["name"] for file in output.manifest["files"] if not file["split"]]

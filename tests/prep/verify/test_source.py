@@ -92,8 +92,10 @@ def test_what_keeps_the_source_from_being_compared_is_said(tmp_path, monkeypatch
     source.unlink()
     assert f"not compared. The source cannot be reached: {source} is not there" in told(output)
     run = output.folder / "run.json"
-    run.write_text(run.read_text().replace('"uri"', '"url"'))
-    assert "not compared. run.json does not say where a.jsonl lies" in told(output)
+    sound = run.read_text()
+    for word, damaged in [('"jsonl"', '"jsonm"'), ('"limit": null', '"limit": "x"'), ('"uri"', '"url"')]:
+        run.write_text(sound.replace(word, damaged))
+        assert "not compared. run.json does not say where a.jsonl lies" in told(output)
     assert "a.jsonl, row 0" in shardmill("inspect", output.folder, "--at=0").out
     run.unlink()
     assert "not compared. run.json does not say where a.jsonl lies" in told(output)
