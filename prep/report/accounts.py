@@ -77,11 +77,11 @@ def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float]) -> Iterat
         numbers = (counts["kept"], *source["tokens"].values(), source["repeated_tokens"])
         rows.append([keyed(number, name), tag("span.quiet", dropped or "none"), *(f"{n:,}" for n in numbers)])
         rows[-1] += [f"{bytes_per_token[name]:.2f}", share(totals[name], sum(totals.values()))]
-    splits = [f"{split.capitalize()} tokens" for split in source["tokens"]]
-    head = ["Source", "Dropped", "Documents", *splits, "Repeats in train", "Bytes a token"]
+    splits = [f"{split.capitalize()} tokens" for split in next(iter(manifest.sources.values()))["tokens"]]
+    head = ["Source", "Dropped", "Documents", *splits, "Repeats in train", "Bytes a token", "Share"]
     yield tag("h3", "By source")
     yield stacked(totals)
-    yield table([*head, "Share"], rows)
+    yield table(head, rows)
 
 
 def _input_files(manifest: Manifest) -> Markup:
