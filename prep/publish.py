@@ -34,7 +34,7 @@ def publish(job: Job, plan: Plan, written: Written, statistics: Mapping[str, obj
     if written.unigram_counts is not None:
         files.write(UNIGRAM_COUNTS, counts_file(written.unigram_counts, job.recipe.unigram_counts.length))
     if SKIPPED in job.other_files:
-        write_skipped(files, plan.skips, job.scratch)
+        write_skipped(files, {name: given.skips for name, given in plan.sources.items()}, job.scratch)
     counts = plan.counts
     manifest = Manifest(
         files=sorted(written.files + files.records, key=lambda file: (file.split is None, file.name)),

@@ -29,13 +29,13 @@ class Given:
     tokens: Mapping[str, int]
     """By split; or as `all`, where a `rows` split is drawn from the mixture afterwards."""
     repeated_tokens: int
+    skips: Sequence[Skips]
 
 
 @dataclass(frozen=True)
 class Plan:
     shards: Sequence[Shard] = ()
     sources: Mapping[str | None, Given] = field(default_factory=dict)
-    skips: Sequence[Skips] = ()
     partial_row_tokens: int = 0
     padding_tokens: int = 0
 
@@ -67,7 +67,6 @@ class Planner:
                 each.feed.name: _given(each, count_tokens(again), leftovers.get(each.feed.name, Leftover()))
                 for each, again in zip(sources, repeats, strict=True)
             },
-            [skips for each in sources for skips in each.skips],
             partial_row_tokens=max(0, tokens - _count(splits)),
             padding_tokens=max(0, _count(splits) - tokens),
         )
@@ -138,4 +137,5 @@ def _given(taken: Taken, repeated: int, leftover: Leftover) -> Given:
     tokens["train"] += repeated
     if taken.ledger.split.mode == "rows":
         tokens = {"all": sum(tokens.values())}
-    return Given(Counts.sum([taken.ledger.counts, unwritten]), tokens, repeated - leftover.repeated_tokens)
+    counts = Counts.sum([taken.ledger.counts, unwritten])
+    return Given(counts, tokens, repeated - leftover.repeated_tokens, taken.skips)

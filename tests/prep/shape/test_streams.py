@@ -1,5 +1,6 @@
 """Shuffle, de-duplication, the hash split and mixtures, alone and together, against a serial version."""
 
+import json
 import tracemalloc
 from collections import Counter
 from fractions import Fraction
@@ -181,6 +182,15 @@ def two_sources(tmp_path):
 def test_a_mixture_that_cannot_work_says_why(two_sources, tmp_path, more, said):
     result = mix(tmp_path / "out", *two_sources, *more).result
     assert (result.code, said in result.err) == (2, True), result.err
+
+
+def test_a_skipped_record_of_a_mixture_names_its_source(tmp_path):
+    entries = ["budget.tokens=400"]
+    for row, name in enumerate("ab"):
+        path = write_jsonl(tmp_path / name / "data.jsonl", [*["one"] * row, {"text": 5}, *prose(20, words=9)])
+        entries += [f"mixture.{name}.{each}" for each in (f"path={path}", "weight=1", "on_error=skip")]
+    lines = (mix(tmp_path / "out", *entries).folder / "skipped.jsonl").read_text().splitlines()
+    assert [(each["source"], each["row"]) for each in map(json.loads, lines)] == [("a", 0), ("b", 1)]
 
 
 def test_a_packed_mixture_counts_what_each_source_really_gives(two_sources, tmp_path):
