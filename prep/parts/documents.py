@@ -66,7 +66,13 @@ class DocumentEncoder:
             return encoded
         ids = np.split(encoded.tokens, offsets_of(encoded.lengths)[1:-1])
         for at in np.flatnonzero(flags(pieces.is_valid())).tolist():
-            ids[at] = np.concatenate([self._encode_piece(*each) for each in enumerate(pieces[at].as_py())])
+            try:
+                ids[at] = np.concatenate(
+                    [self._encode_piece(*each) for each in enumerate(pieces[at].as_py())]
+                )
+            except Mismatch as mismatch:
+                mismatch.document = at
+                raise
         return Encoded(
             np.concatenate(ids), np.array([len(each) for each in ids]), encoded.notes, encoded.reference_bytes
         )

@@ -5,14 +5,11 @@ import pytest
 from prep.tokenizer.engine import Mismatch
 from prep.tokenizer.guard import GuardedEngine
 from tests.support.jobs import job_arguments, prose, shardmill, write_jsonl, write_parquet
+from tests.support.material import GPT2
 
 
-@pytest.mark.parametrize("shuffle", ["none", "block"])
-@pytest.mark.parametrize("block_bytes", ["2k", "16MiB"], ids=["sliced files", "files in one block"])
-@pytest.mark.parametrize(
-    ("write", "suffix", "place"), [(write_jsonl, "jsonl", "line 71"), (write_parquet, "parquet", "row 70")]
-)
-def test_a_mismatch_names_its_file_and_row(tmp_path, monkeypatch, write, suffix, place, block_bytes, shuffle):
+@pytest.fixture(autouse=True)
+def _the_engines_differ_on_one_word(monkeypatch):
     encode = GuardedEngine.encode
 
     def differ(self, texts, *, control=False):
@@ -21,6 +18,14 @@ def test_a_mismatch_names_its_file_and_row(tmp_path, monkeypatch, write, suffix,
         return encode(self, texts, control=control)
 
     monkeypatch.setattr(GuardedEngine, "encode", differ)
+
+
+@pytest.mark.parametrize("shuffle", ["none", "block"])
+@pytest.mark.parametrize("block_bytes", ["2k", "16MiB"], ids=["sliced files", "files in one block"])
+@pytest.mark.parametrize(
+    ("write", "suffix", "place"), [(write_jsonl, "jsonl", "line 71"), (write_parquet, "parquet", "row 70")]
+)
+def test_a_mismatch_names_its_file_and_row(tmp_path, write, suffix, place, block_bytes, shuffle):
     write(tmp_path / f"in/a.{suffix}", prose(30))
     # The engine never sees the blank records, so its numbers are not the rows'.
     wrong = write(tmp_path / f"in/b.{suffix}", [*prose(67), "", " ", "", "quern", *prose(9)])
@@ -29,3 +34,11 @@ def test_a_mismatch_names_its_file_and_row(tmp_path, monkeypatch, write, suffix,
     assert result.code == 1
     assert result.err.startswith(f"Error: {wrong}, {place}: The engines differ.\n")
     assert not (tmp_path / "out/manifest.json").exists()
+
+
+def test_a_mismatch_in_a_piece_of_a_template_names_its_row(tmp_path):
+    records = [{"text": text, "reply": "<|endoftext|>"} for text in ("one", "two", "quern")]
+    source = write_jsonl(tmp_path / "a.jsonl", records)
+    settings = [f"tokenizer.name={GPT2}", "source.template.default={text}<|endoftext|>{reply}"]
+    result = shardmill(*job_arguments(source, tmp_path / "out", *settings))
+    assert f"Error: {source}, line 3: The engines differ." in result.err
