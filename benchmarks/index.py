@@ -68,7 +68,8 @@ WITHOUT_INDEX = (lambda *_: None, lambda sink: nullcontext(lambda rows: None))
 def run(source, patches):
     """Return the CPU seconds of a job, and its manifest."""
     with tempfile.TemporaryDirectory() as output:
-        settings = compose([f"source.path={source}", f"output.uri={output}", "execution.mode=inline"])[0]
+        on_one_thread = ["execution.mode=inline", "execution.workers=1"]
+        settings = compose([f"source.path={source}", f"output.uri={output}", *on_one_thread])[0]
         with (
             patch.object(pieces, "index_rows", patches[0]),
             patch.object(writer, "index_writer", patches[1]),

@@ -93,6 +93,7 @@ def whole_job(source, output):
     code = "import sys; from ray_jobs.cli import main; assert main(sys.argv[1:]) == 0"
     code += "; print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
     arguments = ["prepare", f"source.path={source}", f"output.uri={output}", "execution.mode=inline"]
+    arguments.append("execution.workers=1")
     before = sum(os.times()[2:4])
     printed = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True)
     manifest = json.loads((output / "manifest.json").read_bytes())

@@ -7,6 +7,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,6 +31,8 @@ Hydra's flags:
   --config-dir DIR   also look for recipes in DIR/recipe/
   --multirun         run a job for each value of key=a,b
 """
+INTERRUPTED = 130
+SECONDS_TO_EXIT = 3
 JOB_COMMANDS = {
     "prepare": (commands.prepare, "run a job; after a stop, the same command goes on from there"),
     "plan": (commands.plan, "check a job and estimate its output; write nothing"),
@@ -41,6 +44,10 @@ def run(*command: str) -> NoReturn:
     gc.set_threshold(100_000)
     code = main([*command, *sys.argv[1:]])
     gc.freeze()
+    if code == INTERRUPTED:  # Python would wait for every thread, also one that is retrying a dead store.
+        deadline = threading.Timer(SECONDS_TO_EXIT, os._exit, [code])
+        deadline.daemon = True
+        deadline.start()
     sys.exit(code)
 
 
@@ -63,7 +70,7 @@ def main(arguments: list[str]) -> int:
         return 1
     except KeyboardInterrupt:
         tell("Interrupted. Finished work is kept: run the same command to go on.")
-        return 130
+        return INTERRUPTED
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -26,6 +26,7 @@ from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
 from prep.sources.row_numbers import RowNumbers
 from prep.text.steps import TextSteps
+from prep.threads import Cancellation
 from prep.tokenizer.engine import Mismatch
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import TokenizerSpec
@@ -73,8 +74,9 @@ class Encoding:
 
 
 class BlockEncoder:
-    def __init__(self, encoding: Encoding) -> None:
-        self._encoding = encoding
+    def __init__(self, encoding: Encoding, cancellation: Cancellation | None = None) -> None:
+        """Not for two threads at once. `cancellation` is checked at each batch."""
+        self._encoding, self._cancellation = encoding, cancellation or Cancellation()
         self._check_node = cache(encoding.landmarks.check)
 
     @cached_property
@@ -99,6 +101,7 @@ class BlockEncoder:
     def _parts(self, block: Block, key: str) -> Iterator[tuple[Part, bool]]:
         """Yield each part of the block, and whether it was already stored."""
         for stored in itertools.count():
+            self._cancellation.check()
             if not (part := self._find(f"{key}-{stored}")):
                 break
             yield part, True
@@ -126,6 +129,7 @@ class BlockEncoder:
             nonlocal rows, stored_bytes
             for piece in block.slices:
                 for batch in readers.read(piece, steps.request):
+                    self._cancellation.check()
                     rows, stored_bytes = batch.next_row, stored_bytes + batch.stored_bytes
                     yield batch.records
 
@@ -163,6 +167,7 @@ class BlockEncoder:
         )
 
     def _encode(self, block: Block, records: pa.Table) -> EncodedRecords:
+        self._cancellation.check()
         try:
             encoded = self._encode_documents(records)
         except Mismatch as mismatch:

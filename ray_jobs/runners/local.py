@@ -2,7 +2,7 @@
 
 Ray starts several Python processes for its dashboard, its logs and its autoscaler, each of which costs a
 second or two. Few of them have a switch, so they are patched out; that is why Ray's minor version is
-pinned. A cluster that the job joins is left as it is.
+pinned. A cluster that RAY_ADDRESS names keeps all its processes.
 """
 
 import logging
@@ -130,5 +130,8 @@ def _usable_cpus() -> int:
     """Ray heeds a container's quota, but not `taskset` or a batch scheduler's affinity."""
     from ray._private.utils import get_num_cpus
 
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+    return max(1, min(allowed_cpus(), int(get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def allowed_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -146,7 +146,8 @@ def test_a_stopped_job_goes_on_where_it_was(source, tmp_path, monkeypatch, owner
     settings = [*SMALL, "unigram_counts.enabled=true"]
     with monkeypatch.context() as patch:
         interrupt_after(patch, owner, name, calls)
-        stopped = shardmill(*job_arguments(source, tmp_path / "out", *settings))
+        # An interrupt does not wait for other threads, and this process lives on.
+        stopped = shardmill(*job_arguments(source, tmp_path / "out", *settings, "execution.workers=1"))
     assert (stopped.code, "run the same command" in stopped.err) == (130, True)
     assert (tmp_path / "out/manifest.json").exists() == (name == "clear_up")
     shards = {path: path.stat().st_ino for path in (tmp_path / "out").glob("*.bin")}
