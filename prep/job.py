@@ -11,16 +11,16 @@ from prep.checks import check_recipe
 from prep.errors import UserError
 from prep.execution import Execution
 from prep.feeds import Feed, resolve_feeds
+from prep.filenames import CANONICAL_MASK, INDEX_NAMES
 from prep.formats.trainers import check_trainers, unsuitable_settings
 from prep.landmarks import Landmarks
 from prep.layout.names import ShardNames
-from prep.layout.shards import INDEX_NAMES
 from prep.output.counts import UNIGRAM_COUNTS
 from prep.output.folder import OutputFolder, outputs_among
 from prep.output.identity import Identity
 from prep.output.lease import Lease
 from prep.output.manifest import Manifest
-from prep.output.mask import CANONICAL_MASK, Masking
+from prep.output.mask import Masking
 from prep.output.skipped import SKIPPED
 from prep.output.writer import Writing
 from prep.parts.documents import narrowest_dtype

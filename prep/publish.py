@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from importlib import metadata
 
 from prep import storage
+from prep.filenames import SAVED_TOKENIZER
 from prep.job import Job
 from prep.layout.plan import Plan
 from prep.output.counts import UNIGRAM_COUNTS, counts_file
@@ -69,12 +70,11 @@ def publish(job: Job, plan: Plan, written: Written, statistics: Mapping[str, obj
 
 
 def _write_report(job: Job, plan: Plan, written: Written, manifest: Manifest, run: Json) -> None:
-    from prep.loader.decoding import TOKENIZER_JSON
     from prep.report.page import draw
 
     counts = {name: given.counts for name, given in plan.sources.items() if name}
     per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
-    name, tokenizer = posixpath.basename(job.output.uri), job.tokenizer.files[TOKENIZER_JSON]
+    name, tokenizer = posixpath.basename(job.output.uri), job.tokenizer.files[SAVED_TOKENIZER]
     page = draw(name, manifest, run, written.survey, tokenizer, per_token)
     storage.write(storage.join(job.output.uri, REPORT), page)
 

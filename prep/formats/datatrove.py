@@ -6,14 +6,14 @@ import numpy as np
 
 from prep.formats.format import Companion, Documents, Flat, Shape
 
-SAVED_TOKENIZER = "tokenizer"
+TOKENIZER_FOLDER = "tokenizer"
 """Stands for a tokenizer that has no Hub id. Relative, since an output's place decides no bytes."""
 METRIC_PREFIXES = ("", "k", "M", "G", "T", "P", "E")
 
 
 def loadable_name(tokenizer: str | None) -> str:
     """Return what `AutoTokenizer` is to load, given the tokenizer's name in the manifest."""
-    return tokenizer if tokenizer and ":" not in tokenizer else SAVED_TOKENIZER
+    return tokenizer if tokenizer and ":" not in tokenizer else TOKENIZER_FOLDER
 
 
 def for_people(tokens: int) -> str:

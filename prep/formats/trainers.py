@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from prep.errors import UserError, did_you_mean
-from prep.formats.datatrove import SAVED_TOKENIZER, loadable_name
+from prep.formats.datatrove import TOKENIZER_FOLDER, loadable_name
 from prep.output.manifest import Manifest
 from prep.recipe import Recipe
 from prep.tokenizer.spec import TokenizerSpec
@@ -90,10 +90,10 @@ def _nanogpt_shards(manifest: Manifest) -> Iterator[str]:
 
 
 def _nanotron_settings(recipe: Recipe, tokenizer: TokenizerSpec) -> Iterator[str]:
-    if loadable_name(tokenizer.name) == SAVED_TOKENIZER:
+    if loadable_name(tokenizer.name) == TOKENIZER_FOLDER:
         yield (
             f"loads the tokenizer that .ds.metadata names. This one has no Hub id, so that is "
-            f"`{SAVED_TOKENIZER}`: link the output's folder of that name into nanotron's working directory."
+            f"`{TOKENIZER_FOLDER}`: link the output's folder of that name into nanotron's working directory."
         )
     elif recipe.tokenizer.add_tokens:
         yield (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from prep.filenames import index_name
 from prep.formats import FORMATS
 from prep.layout.cuts import cut_at_tokens, cut_between_documents
 from prep.layout.ledger import LoadRecords
@@ -10,8 +11,6 @@ from prep.layout.names import ShardNames
 from prep.layout.rows import Draw, draw_rows
 from prep.layout.spans import Span, count_tokens
 from prep.recipe import SPLITS, Recipe, SplitName
-
-INDEX_NAMES = r"index/documents-\d+\.parquet"
 
 Content = tuple[Sequence[Span], Draw | None]
 
@@ -48,11 +47,6 @@ def lay_out(
         for name, content in zip(names[split], contents[split], strict=True)
     ]
     return [Shard(*each, index_name(at, len(named))) for at, each in enumerate(named)]
-
-
-def index_name(number: int, shards: int) -> str:
-    """Shards are numbered from validation's first to train's last."""
-    return f"index/documents-{number:0{max(3, len(str(shards - 1)))}}.parquet"
 
 
 def shard_size(split: SplitName, recipe: Recipe, row_length: int | None) -> int | None:

@@ -14,12 +14,12 @@ import orjson
 from tokenizers import Tokenizer
 
 from prep.errors import UserError
+from prep.filenames import SAVED_TOKENIZER
 from prep.loader import relay
 from prep.loader.shards import ListedFile
 from prep.output.manifest import Json, Manifest
 from prep.tokenizer.byte_level import spelt_bytes
 
-TOKENIZER_JSON = "tokenizer/tokenizer.json"
 MOST_TOKENS_IN_A_PIECE = 16
 _MERGES = re.compile(rb',\s*"merges":\s*\[')
 _ESCAPED_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
@@ -50,7 +50,7 @@ class Decoder:
 
     @classmethod
     def of(cls, uri: str, manifest: Manifest) -> "Decoder":
-        file = ListedFile(uri, next(file for file in manifest.files if file.name == TOKENIZER_JSON))
+        file = ListedFile(uri, next(file for file in manifest.files if file.name == SAVED_TOKENIZER))
         data = bytes(relay.read(file.entry().uri))
         if hashlib.sha256(data).hexdigest() != file.record.sha256:
             raise file.damaged("has been changed")

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from prep.arrays import Int64s, offsets_of, one_array
+from prep.filenames import INDEX_PREFIX
 from prep.loader.shards import ListedFile, ParquetGroups, pieces_between
 from prep.output.manifest import Manifest
 from prep.recipe import SPLITS, SplitName
 
-INDEX_PREFIX = "index/documents-"
 FOOTERS_KEPT = 1024
 ROW_GROUPS_KEPT = 4
 _IN_A_LOCATION = ("shard", "document", "document_offset", "file", "row", "id", "source")

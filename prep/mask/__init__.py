@@ -7,10 +7,11 @@ seam (`clashes`), and the split rule cannot put a word boundary there (`seams`).
 The method is from modded-nanogpt's pull request 350, after arXiv 2506.07956. Importing this needs no torch.
 """
 
+from prep.filenames import CANONICAL_MASK
 from prep.mask.background import BackgroundMask
 from prep.mask.build import build_mask, check_mask, write_mask
 from prep.mask.gpt2 import GPT2_WRONG_BITS
-from prep.mask.load import CANONICAL_MASK, load_mask
+from prep.mask.load import load_mask
 from prep.mask.logits import apply_mask
 from prep.mask.pairs import first_forbidden
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from prep import storage
 from prep.errors import UserError
+from prep.filenames import CANONICAL_MASK
 from prep.mask.build import Mask
 
-CANONICAL_MASK = "canonical_mask.npy"
 HEADER_BYTES = 4096
 
 

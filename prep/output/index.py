@@ -11,8 +11,9 @@ import pyarrow.parquet as pq
 
 from prep import storage
 from prep.errors import JobError
+from prep.filenames import index_name
 from prep.formats.parquet import parquet_writer
-from prep.layout.shards import Shard, index_name
+from prep.layout.shards import Shard
 from prep.layout.spans import PADDING, Segments
 from prep.output.manifest import Manifest
 from prep.recipe import SPLITS

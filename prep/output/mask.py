@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 from prep import storage
 from prep.errors import UserError
+from prep.filenames import CANONICAL_MASK
 from prep.fingerprint import fingerprint
 from prep.landmarks import Landmarks
 from prep.output.files import Measured, OutputFiles
@@ -13,7 +14,6 @@ from prep.parts.part import DamagedPartError
 from prep.scratch import Scratch
 from prep.tokenizer.spec import TokenizerSpec
 
-CANONICAL_MASK = "canonical_mask.npy"
 VERSION = 1
 """Raise it when the same tokenizer would give another mask."""
 COPY_BYTES = 8 << 20

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from prep.filenames import CANONICAL_MASK
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share, size
 from prep.output.manifest import Json, Manifest
-from prep.output.mask import CANONICAL_MASK
 from prep.report import accounts, making
 from prep.report.distributions import distributions
 from prep.report.excerpts import excerpts

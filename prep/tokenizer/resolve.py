@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from prep.errors import UserError, did_you_mean
+from prep.filenames import SAVED_TOKENIZER
 from prep.recipe import TokenizerSettings
 from prep.tokenizer.forgebpe import export
 from prep.tokenizer.forgebpe.model import Model, to_definition
@@ -112,7 +113,7 @@ def _spec(found: _Found, settings: TokenizerSettings) -> TokenizerSpec:
         max_length=found.config.max_length,
         pad=tokenizer.added_ids.get(changes["pad_token"] or "", (*reversed(after), *before, 0)[0]),
         files={
-            "tokenizer/tokenizer.json": tokenizer_json,
+            SAVED_TOKENIZER: tokenizer_json,
             "tokenizer/tokenizer_config.json": found.config.saved(changes, tokenizer, settings.add_tokens),
         },
     )

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import BinaryIO
 
 from prep import storage
+from prep.filenames import INDEX_NAMES
 from prep.layout.names import ShardNames
-from prep.layout.shards import INDEX_NAMES
 from prep.output.files import FileRecord
 from prep.output.folder import OutputFolder
 from prep.output.manifest import MANIFEST, Manifest

@@ -8,7 +8,7 @@ import orjson
 
 from prep import storage
 from prep.errors import UserError
-from prep.loader.decoding import TOKENIZER_JSON
+from prep.filenames import SAVED_TOKENIZER
 from prep.loader.places import Place, Places
 from prep.output.identity import PLACES
 from prep.output.manifest import RUN, Json, Manifest
@@ -76,7 +76,7 @@ class Origin:
     @cached_property
     def _tokenizer(self) -> TokenizerSpec:
         about = self.manifest.tokenizer
-        data = bytes(storage.read(storage.join(self.output_uri, TOKENIZER_JSON)))
+        data = bytes(storage.read(storage.join(self.output_uri, SAVED_TOKENIZER)))
         added = orjson.loads(data).get("added_tokens") or ()
         return TokenizerSpec(
             Definition("tokenizers", data),

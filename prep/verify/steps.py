@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 from prep.errors import UserError
+from prep.filenames import CANONICAL_MASK, SAVED_TOKENIZER
 from prep.formats import FORMATS
 from prep.formats.format import companions_of
-from prep.loader.decoding import TOKENIZER_JSON
-from prep.mask import CANONICAL_MASK
 from prep.output.counts import UNIGRAM_COUNTS
 from prep.output.index import index_names
 from prep.output.manifest import Manifest
@@ -51,7 +50,7 @@ def verify(
         findings.warnings += _wrong_bits_warning(tally.wrongly_forbidden)
         findings.warnings += _dropped_bytes_warning(tally.at_dropped_bytes, manifest)
     sampled = [sample for sample in tally.samples if sample.row["shard"] not in findings.faults]
-    if sampled and TOKENIZER_JSON in sound:
+    if sampled and SAVED_TOKENIZER in sound:
         findings.add(check_samples(Origin(output_uri, manifest), sampled, map_, may_run_function))
     elif shards:
         findings.coverage["source"] = "not compared"

@@ -2,7 +2,8 @@ import orjson
 import pytest
 from tokenizers import Tokenizer
 
-from prep.loader.decoding import TOKENIZER_JSON, Decoder
+from prep.filenames import SAVED_TOKENIZER
+from prep.loader.decoding import Decoder
 from prep.output.files import FileRecord
 from tests.support.jobs import sha256
 from tests.support.material import GPT2, hub_file, vocabulary
@@ -14,10 +15,10 @@ TEXT = (
 
 def decoder_of(data, folder):
     class OnlyTokenizer:
-        files = (FileRecord(TOKENIZER_JSON, None, None, len(data), sha256(data)),)
+        files = (FileRecord(SAVED_TOKENIZER, None, None, len(data), sha256(data)),)
 
     (folder / "tokenizer").mkdir()
-    (folder / TOKENIZER_JSON).write_bytes(data)
+    (folder / SAVED_TOKENIZER).write_bytes(data)
     return Decoder.of(str(folder), OnlyTokenizer)
 
 
