@@ -5,7 +5,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
+from prep.numerals import plural
 from prep.recipe import Source
 from prep.sources.compression import DECOMPRESSORS
 from prep.sources.files import SourceFile
@@ -131,7 +132,25 @@ def _local_matches(root: str, pattern: str, key: str) -> list[storage.Entry]:
             )
         file = storage.stat(match) or broken_link(path)
         entries |= {entry.uri: entry for entry in ([file] if file else storage.list_files(match))}
+    if locked := sorted(set(_locked_folders(root, pattern))):
+        log.warning(
+            "%s: %s could not be searched, such as %s. If input lies there, get permission to read it.",
+            key,
+            plural(len(locked), "folder"),
+            locked[0],
+        )
     return list(entries.values())
+
+
+def _locked_folders(root: str, pattern: str) -> Iterator[str]:
+    """Yield the folders on a pattern's way that cannot be listed. `glob` takes them for empty."""
+    steps = pattern.split("/")
+    for depth in range(len(steps) + (steps[-1] == "**")):
+        for folder in glob.iglob("/".join([glob.escape(root), *steps[:depth], ""]), recursive=True):  # noqa: PTH207
+            try:
+                os.scandir(folder).close()
+            except PermissionError:
+                yield folder
 
 
 def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:

@@ -1,6 +1,7 @@
 """CSV and TSV with a header. Every cell is text until a setting asks for a number."""
 
 import codecs
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ from prep.sources.records import Batch, Request, record_table
 from prep.sources.values import from_arrow, nulls
 
 _OTHER_QUOTES = r"source.csv_quotes=none takes quotes as text, and backslash takes \" as Spark writes it"
+
+log = logging.getLogger(__name__)
 
 
 def read(piece: Slice, request: Request) -> Iterator[Batch]:
@@ -39,7 +42,13 @@ def read(piece: Slice, request: Request) -> Iterator[Batch]:
 
 
 def check(file: SourceFile, request: Request) -> None:
-    find_header(file, request)
+    if (header := find_header(file, request)) and header.is_doubtful:
+        log.warning(
+            "%s: row %d is taken for the header, and what lies above it for a title. If those rows are "
+            "documents, begin the file with its header, and put cells that hold a delimiter in quotes.",
+            file.shown,
+            header.row + 1,
+        )
 
 
 def _records(file: SourceFile, header: Header, request: Request, text: bytes, place: Place) -> pa.Table:

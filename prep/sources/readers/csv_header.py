@@ -1,7 +1,7 @@
 """Finding a CSV file's header, and with it the delimiter: the row that names the wanted columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -24,6 +24,9 @@ class Header:
     first_record: Place
     agreeing: float
     """The share of the next rows that have as many cells."""
+    row: int
+    is_doubtful: bool = False
+    """Whether the rows above it could as well be documents."""
 
     @property
     def filled(self) -> int:
@@ -48,7 +51,10 @@ def find_header(file: SourceFile, request: Request) -> Header | None:
         # A title may spell a column's name, and so may a cell in a file of one column.
         first = min(fitting, key=lambda header: header.first_record)
         wider = (header for header in fitting if header.filled > 1 and header.agreeing == 1)
-        return first if first.filled > 1 else next(wider, first)
+        if first.filled > 1:
+            return first
+        chosen = next(wider, first)
+        return replace(chosen, is_doubtful=chosen.row > 0)
     if head.is_whole and not head.text.strip(b"".join(DELIMITERS) + b' \r\n"'):
         return None
     if not candidates:
@@ -76,6 +82,7 @@ def _candidates(file: SourceFile, dialect: Dialect) -> Iterator[Header]:
             tuple(name.decode(errors="replace") for name in cells.row(number)),
             Place(head.start, 1).after(head.text[:end], 0),
             float(np.mean(following[:ROWS_SEARCHED] == widths[number])) if len(following) else 0,
+            number,
         )
         if header.filled > most_filled or header.filled == most_filled == 1:
             most_filled = header.filled

@@ -103,3 +103,19 @@ def test_a_quote_that_may_have_swallowed_rows_is_never_skipped(tmp_path, rest):
 def test_a_file_with_no_header_in_reach_is_refused(tmp_path):
     with pytest.raises(UserError, match="no whole header"):
         read_texts(write(tmp_path / "a.csv", "\n" * 30 + "text\none\n"))
+
+
+@pytest.mark.parametrize(
+    ("content", "warns"),
+    [
+        ("body\none\ntext\ntwo\n", True),
+        ("text\none\nimage,text\na,two\n", True),
+        ("text\none\ntext\ntwo\n", False),
+        ("Reviews\n\nid,text\n1,two\n", False),
+    ],
+)
+def test_a_title_that_could_be_documents_is_not_passed_over_in_silence(tmp_path, content, warns):
+    (tmp_path / "a.csv").write_text(content)
+    output = prepare(tmp_path / "a.csv", tmp_path / "out")
+    assert output.documents()[-1] == "two"
+    assert ("row 3 is taken for the header" in output.result.err) == warns

@@ -206,3 +206,20 @@ def test_small_files_share_blocks():
 @pytest.mark.parametrize(("kind", "files", "blocks"), [("jsonl", 64, 640), ("csv", 63, 630), ("csv", 64, 64)])
 def test_a_file_that_must_be_scanned_is_sliced_only_among_few(kind, files, blocks):
     assert len(blocks_of([160 * MiB] * files, kind)) == blocks
+
+
+@pytest.mark.parametrize("pattern", ["*/*.jsonl", "**/*.jsonl", "*/a.jsonl"])
+def test_a_pattern_warns_of_a_folder_that_it_cannot_search(tmp_path, monkeypatch, pattern):
+    write_jsonl(tmp_path / "in/open/a.jsonl", ["one"])
+    (tmp_path / "in/locked").mkdir()
+    scandir = os.scandir
+
+    def refusing(path="."):  # No permission stops root, as which the tests may run.
+        if str(path).rstrip("/").endswith("/locked"):
+            raise PermissionError(path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    output = prepare(f"{tmp_path}/in/{pattern}", tmp_path / "out")
+    assert output.documents() == ["one"]
+    assert f"1 folder could not be searched, such as {tmp_path}/in/locked/" in output.result.err
