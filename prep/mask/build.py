@@ -21,7 +21,7 @@ SIZE_STEP = 128
 MAX_SIZE = 1 << 20
 """A mask of 128 GiB. Anything larger is a slip of the keyboard."""
 BAND_BITS = {"cpu": 1 << 22, "card": 1 << 26}
-"""On a CPU a band should stay in the cache; on a card it should outweigh the launches, and takes 400 MB."""
+"""On a CPU a band should stay in the cache; on a card it should outweigh the launches, and takes 450 MB."""
 
 
 def check_mask(tokenizer: TokenizerSpec, size: int | None) -> int:

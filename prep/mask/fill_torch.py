@@ -1,13 +1,15 @@
 """Fill rows of the mask with torch, on any device.
 
-A run of columns is a +1 where it starts and a -1 where it stops, so a cumulative sum paints all of a row's
-runs at once. All arithmetic is on integers: the order in which a card adds cannot change a bit.
+A run of columns is a +1 where it starts and a -1 where it stops, so a cumulative sum paints all of a band's
+runs at once. All arithmetic is on integers: the order in which a card adds cannot change a bit. The host
+knows every size beforehand, so it waits for the card only to take the finished rows.
 """
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError
 from prep.mask.clashes import Clashes
 from prep.mask.plan import MaskPlan
@@ -28,41 +30,58 @@ class TorchFiller:
                 f"torch cannot build the mask on {device} ({error}). Install a build of torch that suits the "
                 "card and its driver, or set mask.device=cpu."
             ) from error
-        self._device = device
-        self._clashes = Clashes(*(torch.tensor(array, device=device).long() for array in plan.clashes))
-        self._place = torch.argsort(self._clashes.columns)
-        self._row_kind = torch.tensor(plan.row_kind, device=device).long()
-        self._same_word = torch.tensor(plan.same_word, device=device)
-        self._impossible = torch.tensor(plan.impossible, device=device)
+
+        def on_device(array: NDArray[np.integer]) -> torch.Tensor:
+            return torch.tensor(array, device=device)
+
+        token, start, stop = _edge_pieces(plan.clashes)
+        self._device, self._size = device, len(plan.row_kind)
+        self._first_piece = offsets_of(np.bincount(token, minlength=self._size))
+        self._first_run = offsets_of(stop - start)
+        self._token, self._runs = on_device(token), on_device(stop - start)
+        self._run_to_rule = on_device(start - self._first_run[:-1])
+        self._run_start, self._run_stop = on_device(plan.clashes.run_start), on_device(plan.clashes.run_stop)
+        self._place = torch.argsort(on_device(plan.clashes.columns))
+        self._row_kind = on_device(plan.row_kind).long()
+        self._same_word, self._impossible = on_device(plan.same_word), on_device(plan.impossible)
 
     def fill_rows(self, first_row: int, rows: NDArray[np.uint8]) -> None:
         """Overwrite `rows` with those of the mask from `first_row` on."""
-        tokens = torch.arange(first_row, first_row + len(rows), device=self._device)
-        row, rule = self._rules_of(tokens)
+        end_row = first_row + len(rows)
+        token, rule = self._runs_of(first_row, end_row)
+        row_start = (token - first_row) * self._size
 
-        edges = torch.zeros((len(rows), len(self._place) + 1), dtype=torch.int32, device=self._device)
-        ones = torch.ones_like(row, dtype=torch.int32)
-        edges.index_put_((row, self._clashes.run_start[rule]), ones, accumulate=True)
-        edges.index_put_((row, self._clashes.run_stop[rule]), -ones, accumulate=True)
-        bits = edges.cumsum_(1).bool().gather(1, self._place.expand(len(rows), -1))
+        # Each row's edges sum to 0, so one flat sum serves, which a card does faster than one for each row.
+        edges = torch.zeros(len(rows) * self._size + 1, dtype=torch.int32, device=self._device)
+        ones = torch.ones_like(rule, dtype=torch.int32)
+        edges.index_add_(0, row_start + self._run_start[rule], ones)
+        edges.index_add_(0, row_start + self._run_stop[rule], -ones)
+        painted = edges.cumsum_(0)[:-1].bool().view(len(rows), -1)
+        bits = painted.gather(1, self._place.expand(len(rows), -1))
 
         packed = bits.view(torch.int64).mul_(BYTES_TO_BITS).bitwise_right_shift_(56).to(torch.uint8)
-        kind = self._row_kind[tokens]
+        kind = self._row_kind[first_row:end_row]
         torch.from_numpy(rows).copy_(packed & self._same_word[kind] | self._impossible[kind])
 
-    def _rules_of(self, tokens: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Walk down all right edges in step. Return each (index into `tokens`, rule) that is met."""
-        first_rule, right = (
-            torch.as_tensor(part) for part in (self._clashes.first_rule, self._clashes.right)
-        )
-        row, piece = torch.arange(len(tokens), device=self._device), tokens
-        steps = [(row, first_rule[piece], first_rule[piece + 1])]
-        while (has_parts := right[piece] != NONE).any():
-            row, piece = row[has_parts], piece[has_parts]
-            steps.append((row, first_rule[right[piece]], self._clashes.inherited_stop[piece]))
-            piece = right[piece]
+    def _runs_of(self, first_row: int, end_row: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the token and the rule of each run in these rows."""
+        first_piece, end_piece = self._first_piece[[first_row, end_row]].tolist()
+        first_run, end_run = self._first_run[[first_piece, end_piece]].tolist()
+        runs = self._runs[first_piece:end_piece]
+        piece = first_piece + torch.repeat_interleave(runs, output_size=end_run - first_run)
+        run = torch.arange(first_run, end_run, device=self._device)
+        return self._token[piece], run + self._run_to_rule[piece]
 
-        row, start, stop = (torch.cat(column) for column in zip(*steps, strict=True))
-        step = torch.repeat_interleave(stop - start)
-        shift = stop - torch.cumsum(stop - start, 0)
-        return row[step], torch.arange(len(step), device=self._device) + shift[step]
+
+def _edge_pieces(clashes: Clashes) -> tuple[Int64s, Int64s, Int64s]:
+    """Walk down all right edges in step. Return the token of each piece, and the bounds of its rules."""
+    first_rule, right = clashes.first_rule, clashes.right
+    token = piece = np.arange(len(right))
+    steps = [(token, first_rule[:-1], first_rule[1:])]
+    while (has_parts := right[piece] != NONE).any():
+        token, piece = token[has_parts], piece[has_parts]
+        steps.append((token, first_rule[right[piece]], clashes.inherited_stop[piece]))
+        piece = right[piece].astype(np.int64)
+    token, start, stop = map(np.concatenate, zip(*steps, strict=True))
+    by_token = np.argsort(token, kind="stable")
+    return token[by_token], start[by_token], stop[by_token]

@@ -81,3 +81,12 @@ def test_a_machine_without_a_gpu_says_so_at_once(source, settings, tmp_path, mod
     job = job_arguments(source, tmp_path / "out", *settings, f"execution.mode={mode}", "mask.device=gpu")
     result = shardmill_process(*job, env={"CUDA_VISIBLE_DEVICES": ""})
     assert (result.code, "mask.device=cpu" in result.err) == (2, True)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("mode", ["inline", "ray"])
+def test_a_machine_with_a_card_builds_on_it(source, settings, tokenizer, tmp_path, mode):
+    job = job_arguments(source, tmp_path / "out", *settings, f"execution.mode={mode}", "mask.device=gpu")
+    result = shardmill_process(*job)
+    assert (result.code, "on the CPU" in result.err) == (0, False), result.err
+    assert np.array_equal(np.load(tmp_path / "out/canonical_mask.npy"), build_mask(tokenizer))
