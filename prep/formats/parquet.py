@@ -19,6 +19,12 @@ SCHEMA = pa.schema(
 )
 POSITIONS = pa.field("position_ids", pa.list_(pa.int32()))
 IGNORED_LABEL = -100
+ENCODING = {
+    "use_dictionary": ["input_ids.list.element", "labels.list.element"],
+    "write_statistics": False,
+    "write_batch_size": 1 << 16,
+}
+"""The other columns compress to nothing as they are. BYTE_STREAM_SPLIT is quicker, but old readers lack it."""
 
 
 class Parquet:
@@ -30,7 +36,7 @@ class Parquet:
 
     def write(self, sink: storage.Sink, shape: Shape, chunks: Iterable[Chunk]) -> None:
         schema = _schema(shape)
-        with parquet_writer(sink, schema) as writer:
+        with parquet_writer(sink, schema, **ENCODING) as writer:
             for group in regroup(map(_rows, chunks), _lengths, TOKENS_IN_A_ROW_GROUP):
                 offsets = offsets_of(_lengths(group)).astype(np.int32)
                 writer.write_table(
