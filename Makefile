@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 VOCABULARIES := $(addprefix .cache/vocabularies/,gemma3 gpt4o llama2 llama3 qwen3)
 
+# A file's tests stay in one process, since they share clusters and vocabularies.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 .PHONY: demo test test-all lint test-tools vocabularies
 
 demo: .venv/.installed
 	@$(BIN)/shardmill prepare recipe=demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-all: .venv/.installed-test
-	$(BIN)/pytest -m ""
+	$(PYTEST) -m ""
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .

@@ -39,7 +39,9 @@ def _no_process_left():
 
 
 def pytest_collection_modifyitems(config, items):
-    """Without a card, deselect the tests that need one: a skip would fail CI."""
+    # The long tests first, so that parallel processes end together.
+    items.sort(key=lambda item: item.nodeid.startswith("tests/prep/"))
+    # Without a card, deselect the tests that need one: a skip would fail CI.
     marked = [item for item in items if item.get_closest_marker("cuda")]
     if marked and not (find_spec("torch") and import_module("torch").cuda.is_available()):
         config.hook.pytest_deselected(items=marked)

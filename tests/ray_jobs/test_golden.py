@@ -15,7 +15,7 @@ CASES = [
     "fineweb_edu",
     "gemma",
     "gemma_with_gpt2",
-    "gemma_with_xlmr",
+    pytest.param("gemma_with_xlmr", marks=pytest.mark.exhaustive),
     "ircoder",
     "tinystories",
     "mask",
@@ -46,6 +46,11 @@ def test_inline_and_on_ray(name, tmp_path, cluster):
     inline = check(name, tmp_path / "inline", shardmill, "execution.mode=inline")
     on_ray = check(name, tmp_path / "ray", cluster.shardmill)
     assert on_ray.manifest == inline.manifest
+
+
+def test_a_tokenizer_that_the_kernel_does_not_take(tmp_path, cluster):
+    """It is slow, so its inline run is left to `-m exhaustive`."""
+    assert check("gemma_with_xlmr", tmp_path, cluster.shardmill).run["engine"]["name"] == "reference"
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -24,7 +24,8 @@ def isolate(home):
     Ray's head asks cloud metadata addresses unless the home folder holds a bootstrap config.
     """
     home.mkdir(parents=True, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    if not (config := home / "ray_bootstrap_config.yaml").exists():
+        config.write_text("{}")
     os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))  # noqa: PTH111
     os.environ.setdefault("HF_HOME", f"{os.environ['XDG_CACHE_HOME']}/huggingface")
     os.environ.pop("RAY_ADDRESS", None)

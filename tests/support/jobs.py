@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ray_jobs import cli
-from tests.support.material import CACHE
+from tests.support.material import CACHE, write_whole
 
 END = 256
 """With `byte_tokenizer`, a document's tokens are its bytes and then this id."""
@@ -29,7 +29,7 @@ def byte_tokenizer():
     """A tokenizer with no merges, so that a test can work out the right tokens by itself."""
     path = CACHE / "bytes.model"
     if not path.exists():
-        path.write_text("forgebpe v1\n256\n")
+        write_whole(path, b"forgebpe v1\n256\n")
     return path
 
 

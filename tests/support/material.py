@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -35,6 +34,12 @@ def hub_file(repository, name="tokenizer.json"):
     return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
 
 
+def write_whole(path, data):
+    """Another process of the tests may be reading the same path."""
+    (unfinished := path.with_name(f"{path.name}.{os.getpid()}")).write_bytes(data)
+    unfinished.replace(path)
+
+
 def seed_tiktoken_cache():
     """Give tiktoken GPT-2's files from the Hub, which are byte for byte those that it would download."""
     folder = CACHE / "tiktoken"
@@ -43,5 +48,5 @@ def seed_tiktoken_cache():
         url = f"https://openaipublic.blob.core.windows.net/gpt-2/encodings/main/{theirs}"
         target = folder / hashlib.sha1(url.encode()).hexdigest()
         if not target.exists():
-            shutil.copyfile(hub_file(GPT2, ours), target)
+            write_whole(target, hub_file(GPT2, ours).read_bytes())
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)

@@ -19,12 +19,19 @@ WEED = CACHE / "seaweedfs/bin/weed"
 READER = {"AWS_ACCESS_KEY_ID": "reader-key", "AWS_SECRET_ACCESS_KEY": "reader-secret"}
 SERVICES = ("master", "volume", "filer", "s3")
 
+# Below those that the system hands out, or Ray could take one while its server is stopped. Each process of the
+# tests has its own hundred.
+_ports = itertools.count(20_000 + 100 * (os.getpid() % 100))
+
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
+    return list(itertools.islice(filter(_is_free, _ports), count))
+
+
+def _is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 class S3Server:
