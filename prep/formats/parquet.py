@@ -24,7 +24,7 @@ ENCODING = {
     "write_statistics": False,
     "write_batch_size": 1 << 16,
 }
-"""The other columns compress to nothing as they are. BYTE_STREAM_SPLIT is quicker, but old readers lack it."""
+"""The other columns compress to nothing anyway. BYTE_STREAM_SPLIT is quicker, but old readers lack it."""
 
 
 class Parquet:
