@@ -20,7 +20,7 @@ from ray_jobs.config.compose import compose
 from tests.support import gate as gates
 from tests.support.cluster import NODE
 from tests.support.jobs import Output, job_arguments, prepare, prose, write_jsonl
-from tests.support.material import ROOT
+from tests.support.material import ROOT, needs_torch
 from tests.support.processes import descendants, start, wait_until
 from tests.support.s3 import free_ports
 
@@ -128,6 +128,7 @@ def autoscaling_cluster(tmp_path):
         head.wait()
 
 
+@needs_torch
 def test_the_pool_and_the_gpu_node_come_up_from_zero(autoscaling_cluster, tmp_path):
     gate = gates.Gate(tmp_path / "gate")
     source = write_jsonl(tmp_path / "a.jsonl", [text for each in prose(40) for text in (each, gate.document)])

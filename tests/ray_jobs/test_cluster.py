@@ -16,7 +16,7 @@ from tests.support import dying
 from tests.support import gate as gates
 from tests.support.cluster import NODE, running_cluster
 from tests.support.jobs import Output, job_arguments, prepare, prose, write_jsonl, write_parquet
-from tests.support.material import ROOT
+from tests.support.material import ROOT, needs_torch
 from tests.support.processes import start, wait_until
 from tests.support.proxy import running_proxy
 from tests.support.s3 import free_ports
@@ -109,6 +109,7 @@ def submit(cluster, folder, *arguments):
     )
 
 
+@needs_torch
 def test_a_job_submitted_to_two_nodes_with_a_logical_gpu_gives_the_inline_bytes(job, nodes, tmp_path):
     with ThreadPoolExecutor() as threads:
         submitted = threads.submit(submit, nodes, tmp_path / "clone", *job.arguments[1:], "mask.device=gpu")

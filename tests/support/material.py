@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".cache"
 GPT2 = "openai-community/gpt2"
+
+needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="there is no torch: run `make test-tools`")
 
 
 def material(name):
