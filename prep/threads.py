@@ -1,19 +1,49 @@
 """Work on threads, with results in order: for what waits on storage, or is compiled and free of the GIL."""
 
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
-from threading import Event
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_own = threading.local()
+"""Holds `cancelled`, an event, in the threads of `chain_ahead` and in those that they start."""
+
+
+class Cancelled(BaseException):
+    """Nobody waits for this thread's work any more. Like an interrupt, it is no fault to handle."""
+
+
+def check_cancelled() -> None:
+    """Long work calls this now and then."""
+    if (cancelled := _cancellation()) and cancelled.is_set():
+        raise Cancelled
+
+
+def pause(seconds: float) -> None:
+    """Sleep, unless the work is cancelled meanwhile."""
+    if not (cancelled := _cancellation()):
+        time.sleep(seconds)
+    elif cancelled.wait(seconds):
+        raise Cancelled
+
+
+def _cancellation() -> threading.Event | None:
+    return getattr(_own, "cancelled", None)
+
+
+def _pool(threads: int, cancelled: threading.Event | None) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_own, "cancelled", cancelled))
+
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Map in order on threads. Unlike `Executor.map`, hold at most `ahead` results that nobody has taken."""
-    pool = ThreadPoolExecutor(ahead)
+    pool = _pool(ahead, _cancellation())
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -26,24 +56,15 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class Cancellation(Event):
-    """Tells work on another thread that nobody waits for it any more."""
-
-    def check(self) -> None:
-        if self.is_set():
-            raise CancelledError
-
-
 def chain_ahead(
     function: Callable[[Item], Iterable[Result]],
     items: Iterable[Item],
     threads: int,
-    cancellation: Cancellation,
 ) -> Generator[Result]:
     """Chain the streams that a function gives for the items. Results are yielded while their stream runs.
 
-    When this ends, in any way, it sets `cancellation`. Unless it was interrupted, it then waits for the
-    threads, so that none writes behind the caller's back. One thread means the caller's own.
+    When this ends, in any way, it cancels the threads. Unless it was interrupted, it then waits for
+    them, so that none writes behind the caller's back. One thread means the caller's own.
     """
     if threads == 1:
         for item in items:
@@ -66,7 +87,8 @@ def chain_ahead(
         future.add_done_callback(lambda _: results.put(None))
         return consume()
 
-    pool, is_interrupted = ThreadPoolExecutor(threads), False
+    cancelled = threading.Event()
+    pool, is_interrupted = _pool(threads, cancelled), False
     running: deque[Iterator[Result]] = deque()
     try:
         for item in items:
@@ -79,5 +101,5 @@ def chain_ahead(
         is_interrupted = True
         raise
     finally:
-        cancellation.set()
+        cancelled.set()
         pool.shutdown(wait=not is_interrupted, cancel_futures=True)

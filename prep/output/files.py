@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from prep import storage
 from prep.output.lease import Lease
 from prep.recipe import SplitName
+from prep.threads import check_cancelled
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Measured:
         self.hash = hashlib.sha256()
 
     def write(self, data: storage.Bytes, /) -> int:
+        check_cancelled()
         self.hash.update(data)
         self.size += len(data)
         return self._write(data)

@@ -26,7 +26,7 @@ from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
 from prep.sources.row_numbers import RowNumbers
 from prep.text.steps import TextSteps
-from prep.threads import Cancellation
+from prep.threads import check_cancelled
 from prep.tokenizer.engine import Mismatch
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import TokenizerSpec
@@ -74,9 +74,9 @@ class Encoding:
 
 
 class BlockEncoder:
-    def __init__(self, encoding: Encoding, cancellation: Cancellation | None = None) -> None:
-        """Not for two threads at once. `cancellation` is checked at each batch."""
-        self._encoding, self._cancellation = encoding, cancellation or Cancellation()
+    def __init__(self, encoding: Encoding) -> None:
+        """Not for two threads at once."""
+        self._encoding = encoding
         self._check_node = cache(encoding.landmarks.check)
 
     @cached_property
@@ -101,7 +101,7 @@ class BlockEncoder:
     def _parts(self, block: Block, key: str) -> Iterator[tuple[Part, bool]]:
         """Yield each part of the block, and whether it was already stored."""
         for stored in itertools.count():
-            self._cancellation.check()
+            check_cancelled()
             if not (part := self._find(f"{key}-{stored}")):
                 break
             yield part, True
@@ -129,7 +129,7 @@ class BlockEncoder:
             nonlocal rows, stored_bytes
             for piece in block.slices:
                 for batch in readers.read(piece, steps.request):
-                    self._cancellation.check()
+                    check_cancelled()
                     rows, stored_bytes = batch.next_row, stored_bytes + batch.stored_bytes
                     yield batch.records
 
@@ -167,7 +167,7 @@ class BlockEncoder:
         )
 
     def _encode(self, block: Block, records: pa.Table) -> EncodedRecords:
-        self._cancellation.check()
+        check_cancelled()
         try:
             encoded = self._encode_documents(records)
         except Mismatch as mismatch:

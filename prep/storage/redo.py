@@ -2,11 +2,11 @@
 
 import functools
 import logging
-import time
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from prep.errors import JobError
+from prep.threads import pause
 
 ATTEMPTS = 6
 FIRST_WAIT_SECONDS = 0.2
@@ -28,7 +28,7 @@ def redone_if_broken(work: Callable[Arguments, Result]) -> Callable[Arguments, R
                 return work(*arguments, **keywords)
             except BrokenTransferError as error:
                 log.debug("%s; trying again.", error)
-                time.sleep(FIRST_WAIT_SECONDS * 2**attempt)
+                pause(FIRST_WAIT_SECONDS * 2**attempt)
         return work(*arguments, **keywords)
 
     return redone

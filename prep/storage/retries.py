@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ import httpx2
 from huggingface_hub.utils import parse_ratelimit_headers
 
 from prep.errors import JobError
+from prep.threads import pause
 
 ATTEMPTS = 7
 FIRST_WAIT_SECONDS = 0.5
@@ -38,7 +38,7 @@ def with_retries(request: Callable[[], Result], what: str) -> Result:
             # The jitter keeps a pool of workers from coming back all at once.
             wait = _asked_wait(response) + FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
             log.warning("%s failed with %s; trying again in %.0f s.", what, cause, wait)
-            time.sleep(wait)
+            pause(wait)
             attempt += 1
 
 

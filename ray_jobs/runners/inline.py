@@ -14,7 +14,7 @@ from prep.output.mask import NO_GPU_HERE, Masking, build, has_cuda
 from prep.parts.encoder import BlockEncoder, Encoding
 from prep.parts.receipt import BlockReceipt
 from prep.sources.blocks import Block
-from prep.threads import Cancellation, chain_ahead
+from prep.threads import chain_ahead
 from ray_jobs.runners import Done, Item, Pending, Result, Shared
 from ray_jobs.runners.local import allowed_cpus
 
@@ -45,15 +45,12 @@ class InlineRunner:
     ) -> Generator[BlockReceipt]:
         # The user's function may hold state that is not safe on another thread.
         threads = 1 if encoding.steps.source.normalize.function else self._threads
-        cancellation = Cancellation()
-        encoder_of = cache(lambda thread: BlockEncoder(encoding, cancellation))
-        arrivals = chain_ahead(
-            lambda block: encoder_of(get_ident())(block), blocks[first:], threads, cancellation
-        )
+        encoder_of = cache(lambda thread: BlockEncoder(encoding))
+        arrivals = chain_ahead(lambda block: encoder_of(get_ident())(block), blocks[first:], threads)
         with closing(arrivals):
             yield from in_stream_order(arrivals, first)
 
     def map(
         self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
     ) -> Iterator[Result]:
-        return chain_ahead(lambda item: [function(shared, item)], items, self._threads, Cancellation())
+        return chain_ahead(lambda item: [function(shared, item)], items, self._threads)

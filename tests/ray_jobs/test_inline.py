@@ -39,6 +39,18 @@ def test_threads_decide_no_byte(source, tmp_path):
     assert not (many.folder / ".scratch").exists()
 
 
+def test_threads_share_what_they_have_scanned_of_a_file(tmp_path):
+    documents = [f"document {number}" for number in range(6000)]
+    (source := tmp_path / "a.csv").write_text("\n".join(["text", *documents]))
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        output = prepare(source, tmp_path / "out", "source.block_bytes=300", "execution.workers=6")
+    finally:
+        sys.setswitchinterval(usual)
+    assert output.documents() == documents
+
+
 def test_a_users_function_stays_on_the_main_thread(source, tmp_path):
     function = "source.normalize.function=tests.ray_jobs.test_inline:only_on_the_main_thread"
     assert prepare(source, tmp_path / "out", *SMALL, function, "execution.workers=3").documents() == prose(

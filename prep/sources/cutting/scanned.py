@@ -104,7 +104,8 @@ def _first_record(content: Content, syntax: Syntax) -> Place | None:
     if content.start <= syntax.first_record.offset:
         return syntax.first_record
     known = _known_places(content.piece.file, syntax)
-    reached = max(place for place in known if place.offset < content.start)
+    # A copy, since other threads add to it.
+    reached = max(place for place in known.copy() if place.offset < content.start)
     find_ends, noted = syntax.end_finder(), reached.offset
     content.seek(reached.offset)
     while chunk := content.read(min(SCAN_BYTES, content.stop - reached.offset)):
