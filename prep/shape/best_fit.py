@@ -18,7 +18,7 @@ from prep.shuffle import permutation
 
 DOCUMENTS_IN_A_WINDOW = 1 << 14
 """It decides bytes. The last window also takes what is left over, so that none is small."""
-TOKENS_IN_A_PART = 1 << 24
+TOKENS_IN_A_PART = 1 << 23
 SPANS_IN_A_COUNT = 32
 
 
