@@ -58,13 +58,15 @@ class Benchmark:
         def script(source: Path) -> Command:
             return lambda output: [sys.executable, PEERS / "tiktoken_script.py", source, output, SHARD_TOKENS]
 
-        commands = {"inline 1": shardmill(*SPEEDRUN, f"source.path={self.one}", "execution.mode=inline")}
+        commands = {}
         for source in (self.one, self.ten):
-            commands[f"ray {source.name}"] = shardmill(*SPEEDRUN, f"source.path={source}")
+            for mode in ("ray", "inline"):
+                settings = f"source.path={source}", f"execution.mode={mode}"
+                commands[f"{mode} {source.name}"] = shardmill(*SPEEDRUN, *settings)
             commands[f"script {source.name}"] = script(source)
         seconds = {name: run.seconds for name, run in race(commands, self.rounds, note).items()}
         assert all(len(found) == 1 for found in digests.values()), "the shards differ"
-        for name in ("ray 10", "ray 1", "inline 1"):
+        for name in ("ray 10", "ray 1", "inline 10", "inline 1"):
             print(f"{name}: {seconds[f'script {name.split()[1]}'] / seconds[name]:.2f} times the script")
         ours, theirs = (seconds[f"{name} 10"] - seconds[f"{name} 1"] for name in ("ray", "script"))
         with multiprocessing.get_context("spawn").Pool(2) as pool:
