@@ -70,6 +70,15 @@ class TransformSettings:
     options: Mapping[str, Any] = field(default_factory=dict)
     code: CodeHash | None = None
 
+    @property
+    def key(self) -> str:
+        return f"source.transforms.{self.name}"
+
+    @property
+    def is_built_in(self) -> bool:
+        """The user's code is named with its module, so a kind of one word is shardmill's own."""
+        return isinstance(self.kind, str) and not {*self.kind} & {*":. "}
+
 
 @dataclass(frozen=True)
 class Source:
@@ -106,7 +115,8 @@ class Source:
     def user_code(self) -> list[str]:
         """The user's classes and functions that the text goes through."""
         function = self.normalize.function
-        return [*(str(each.kind) for each in self.transforms), *([function] if function else [])]
+        kinds = [str(each.kind) for each in self.transforms if not each.is_built_in]
+        return [*kinds, function] if function else kinds
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ These columns are fixed. Any other column passes through.
     id          the record's own id, or null
     text        the document
     reason      why the record is dropped; null while it is kept
-    detail      for a record that cannot be read, what is wrong with it
+    detail      what is wrong with a record that cannot be read, or more about why one is dropped
 """
 
 import re

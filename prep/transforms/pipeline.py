@@ -17,6 +17,7 @@ from prep.sources.records import Request
 from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
 from prep.transforms import Transform
+from prep.transforms.built_in import BuiltInEntry
 from prep.transforms.filters import ColumnFilter, TextFilter
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
@@ -34,7 +35,10 @@ class TransformPipeline:
         """`last` are transforms that add the key columns which later steps need."""
         templates, text_filter = Templates.parse(source), TextFilter(source.filter)
         text_column = source.text_column if templates.is_plain else None
-        listed = [UserTransform.find(settings, text_column) for settings in source.transforms]
+        listed = [
+            BuiltInEntry.find(settings) if settings.is_built_in else UserTransform.find(settings, text_column)
+            for settings in source.transforms
+        ]
         transforms: list[Transform] = [ColumnFilter(source.filter), templates, *listed, text_filter]
         normalize = source.normalize
         if any(vars(normalize).values()):
@@ -73,7 +77,8 @@ class TransformPipeline:
     @property
     def needs(self) -> WorkerNeeds:
         """The transforms take turns in one worker, so it needs the most that any of them does."""
-        each = [ONE_CPU, *(each.needs for each in self.transforms if isinstance(each, UserTransform))]
+        listed = (each for each in self.transforms if isinstance(each, BuiltInEntry | UserTransform))
+        each = [ONE_CPU, *(each.needs for each in listed)]
         largest = max(each, key=lambda needs: (needs.gpus, needs.cpus))
         return replace(largest, cpus=max(needs.cpus for needs in each))
 

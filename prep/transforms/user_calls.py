@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import flags, one_array, with_columns
-from prep.errors import UserError
+from prep.errors import JobError, UserError
 from prep.records import (
     FIXED_COLUMNS,
     KEY_PREFIX,
@@ -111,6 +111,8 @@ class Caller:
         before = with_columns(records, self._added_for(reads, records)).drop_columns(hidden)
         try:
             after = self._function(before)
+        except (DocumentError, JobError):
+            raise
         except USER_FAILURES as error:
             raise self._blame_a_record(before, error) from error
         if not isinstance(after, pa.Table) or not set(FIXED_COLUMNS) <= set(after.column_names):
@@ -130,9 +132,10 @@ class Caller:
         ours = {
             name: after[name] for name in after.column_names if name.startswith((NOTE_PREFIX, KEY_PREFIX))
         }
-        records = with_columns(
-            records, ours | {"text": after["text"].cast(pa.large_string()), "reason": reasons}
-        )
+        is_new = pc.and_(before["reason"].is_null(), reasons.is_valid())
+        details = pc.if_else(is_new, after["detail"].cast(pa.string()), before["detail"])
+        texts = after["text"].cast(pa.large_string())
+        records = with_columns(records, ours | {"text": texts, "reason": reasons, "detail": details})
         new = [name for name in after.column_names if name not in (*before.column_names, *ours)]
         changes = _Changes(records, {}, {}, {})
         for at, columns in enumerate(after.select(new).to_pylist() if new else ()):

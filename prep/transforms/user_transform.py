@@ -52,7 +52,7 @@ class UserTransform(Transform):
     @classmethod
     def find(cls, settings: TransformSettings, text_column: str | None) -> "UserTransform":
         """`text_column` is the input's column that has become the text, if just one has."""
-        key, kind = f"source.transforms.{settings.name}", settings.kind
+        key, kind = settings.key, settings.kind
         code = _named_code(kind, key) if isinstance(kind, str) else None
         given = code.load() if code else kind
         home = str(getattr(given, "__module__", "__main__"))
@@ -80,7 +80,7 @@ class UserTransform(Transform):
             return cls(settings, code, snapshot, None, reads, tuple(pinned.reasons.items()), needs)
 
     def load(self) -> Callable[[Records], Records]:
-        key = f"source.transforms.{self.settings.name}"
+        key = self.settings.key
         named: Any = self.code and self.code.load()  # First, since the arguments may need its modules.
         own = {*self.snapshot.modules, *(each.name for each in (self.code.modules if self.code else ()))}
         with _blaming(key, own):
@@ -98,10 +98,6 @@ class UserTransform(Transform):
 
 
 def _named_code(kind: str, key: str) -> UserCode:
-    if ":" not in kind and "." not in kind:
-        raise UserError(
-            f"{key}: there is no transform {kind}. Set {key}.kind=module:name, for your function or class."
-        )
     return replace(UserCode.find(kind, f"{key}.kind", "function"), key=key)
 
 

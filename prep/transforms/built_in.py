@@ -1,0 +1,111 @@
+"""The kinds of `source.transforms` that shardmill brings. Each is imported only when a recipe lists it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pkgutil import resolve_name
+
+from prep.errors import UserError, did_you_mean
+from prep.fingerprint import fingerprint
+from prep.recipe import CodeHash, TransformSettings
+from prep.records import Column, Records
+from prep.runner import WorkerNeeds
+from prep.schema import build_options
+from prep.transforms import Transform
+from prep.transforms.user_calls import Caller
+
+KINDS: dict[str, str] = {
+    # Reading pages
+    # Choosing documents
+    # Quality rules
+    # Models
+}
+"""The class of each kind, as module:name."""
+
+
+class BuiltIn(Transform):
+    """It keeps to the protocol of a user's class, and is called in the same way.
+
+    `pin` raises `UserError` for a wrong option. The message gets the transform's key before it.
+    """
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The distributions whose versions decide its results. Every worker must have the driver's."""
+        return ()
+
+    @property
+    def identity(self) -> object:
+        """All else that decides its results, once it is pinned: a file's hash, and not its place."""
+        return self
+
+
+@dataclass(frozen=True)
+class BuiltInEntry(Transform):
+    """An entry of `source.transforms` that names one of `KINDS`."""
+
+    settings: TransformSettings
+    pinned: BuiltIn
+    versions: tuple[tuple[str, str], ...]
+    """Of its libraries, on the driver."""
+
+    @property
+    def reads(self) -> tuple[Column, ...]:
+        return tuple(replace(column, setting=self.settings.key) for column in self.pinned.reads)
+
+    @property
+    def reasons(self) -> Mapping[str, str]:
+        return self.pinned.reasons
+
+    @property
+    def needs(self) -> WorkerNeeds:
+        return WorkerNeeds(self.pinned.cpus, self.pinned.gpus, self.settings.key)
+
+    @classmethod
+    def find(cls, settings: TransformSettings) -> "BuiltInEntry":
+        key, kind = settings.key, str(settings.kind)
+        if kind not in KINDS:
+            remedy = did_you_mean(kind, KINDS) or f" The built-in ones are {', '.join(sorted(KINDS))}."
+            raise UserError(
+                f"{key}: there is no transform {kind}.{remedy} "
+                f"Set {key}.kind=module:name, for your own function or class."
+            )
+        built: BuiltIn = build_options(resolve_name(KINDS[kind]), settings.options, key, {})
+        versions = tuple((library, _installed(library, key)) for library in built.libraries)
+        try:
+            pinned = built.pin()
+        except UserError as error:
+            raise UserError(f"{key}: {error}") from None
+        assert isinstance(pinned, BuiltIn)
+        # Stored as converted, and in the order of the fields, so that their spelling changes no manifest.
+        options = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in vars(built).items()
+            if name in settings.options
+        }
+        digest = fingerprint(pinned.version, pinned.identity, versions)
+        return cls(TransformSettings(settings.name, kind, options, CodeHash(digest)), pinned, versions)
+
+    def load(self) -> Callable[[Records], Records]:
+        key = self.settings.key
+        for library, wanted in self.versions:
+            if (found := _installed(library, key)) != wanted:
+                raise UserError(
+                    f"{key}: a worker has {library} {found}, and the driver has {wanted}. Their results may "
+                    "differ, so install one version on every node."
+                )
+        return partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+
+
+def _installed(library: str, key: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        extra = "torch" if library == "torch" else "crawl"
+        raise UserError(f"{key} needs {library}. Install shardmill[{extra}], on every node.") from None
+
+
+def _explain(key: str, error: BaseException) -> str:
+    cause = f"{type(error).__name__}: {error}".rstrip(".")
+    return f"{key} failed on this record with {cause}. Leave the record out with source.filter."
