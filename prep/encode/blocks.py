@@ -111,7 +111,7 @@ class BlockEncoder:
         try:
             part = self._work.open(name)
             if not self._work.trusts_stored:
-                part.check_tokens()
+                part.check_payloads()
         except DamagedPartError:
             return None
         return part
@@ -148,8 +148,7 @@ class BlockEncoder:
         for piece in block.slices:
             piece.file.check_unchanged()
         if records is None:
-            no_tokens = np.empty(0, self._work.dtype)
-            return Part.store(self._work.scratch.part(name), part_format.NO_RECORDS, no_tokens, reading)
+            return Part.store(self._work.scratch.part(name), part_format.NO_RECORDS, reading)
         if shuffle.mode == "block":
             # Seeded by size and not by name, so that a copy of the input is shuffled alike wherever it is.
             place = [(piece.file.entry.size, piece.start) for piece in block.slices]
@@ -162,7 +161,6 @@ class BlockEncoder:
         return Part.store(
             self._work.scratch.part(name),
             concat([batch.records for batch in batches]),
-            np.concatenate([batch.tokens for batch in batches]),
             replace(reading, reference_bytes=sum(batch.reference_bytes for batch in batches)),
         )
 

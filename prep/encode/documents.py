@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from prep.arrays import Int64s, Tokens, as_binary, flags, from_binary, offsets_of, one_array, string_buffers
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
-from prep.records import KEY_PREFIX, NOTE_PREFIX, columns_under, drop, is_kept, notes_of
+from prep.records import IDS, KEY_PREFIX, NOTE_PREFIX, columns_under, drop, is_kept, notes_of
 from prep.tokenizer.engine import Encoded, Engine, renumbering
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.template import PIECES
@@ -25,9 +25,13 @@ REASONS = {
 @dataclass(frozen=True)
 class EncodedRecords:
     records: pa.Table
-    """With the columns that a part stores."""
-    tokens: Tokens
+    """With the columns and the payloads that a part stores."""
     reference_bytes: int
+    dtype: str
+
+    @property
+    def tokens(self) -> Tokens:
+        return from_binary(one_array(self.records[IDS]), np.dtype(self.dtype))
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,9 @@ class DocumentEncoder:
             **{name: by_record(np.asarray(c.fill_null(0))) for name, c in notes_of(documents).items()},
             **{NOTE_PREFIX + name: by_record(counts) for name, counts in encoded.notes.items()},
         }
-        return EncodedRecords(pa.table(columns), self._frame(encoded), encoded.reference_bytes)
+        tokens = self._frame(encoded)
+        columns[IDS] = as_binary(tokens, offsets_of(columns["tokens"]))
+        return EncodedRecords(pa.table(columns), encoded.reference_bytes, tokens.dtype.name)
 
     def _encode(self, texts: pa.LargeStringArray, pieces: pa.ChunkedArray | None) -> Encoded:
         """`pieces` is given if a template contains special tokens: see `SpecialTokenPieces`."""

@@ -10,7 +10,6 @@ from dataclasses import replace
 import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
-from prep.parts.part import narrowest_dtype
 from prep.parts.volume import Volume
 from prep.recipe import SPLITS, SplitName
 from prep.resolve.sources import ResolvedSource
@@ -45,7 +44,7 @@ class ScratchEstimate:
         tokens: Mapping[SplitName, float],
     ) -> None:
         """`wanted_tokens` would meet its budget, and `tokens` are what it gives to each split."""
-        sampled = Volume.of(sample, narrowest_dtype(self._job.tokenizer.id_limit).itemsize)
+        sampled = Volume.of(sample)
         kept_share = self._filter.kept_share(sample) if self._filter and sampled.tokens else 1
         wanted_tokens /= kept_share
         wanted = math.inf

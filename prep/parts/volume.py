@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.records import is_kept
+from prep.records import PAYLOAD_PREFIX, columns_under, is_kept
 
 TABLE_OVERHEAD_BYTES = 1000
 """What a stored table takes besides its rows."""
@@ -17,17 +18,20 @@ class Volume:
     parts: float = 0
     documents: float = 0
     tokens: float = 0
-    token_bytes: float = 0
+    payload_bytes: float = 0
     row_bytes: float = 0
     """The documents' rows in the parts' tables."""
     dropped_row_bytes: float = 0
 
     @classmethod
-    def of(cls, records: pa.Table, token_size: int) -> "Volume":
-        """Measure records that have the columns of a part."""
+    def of(cls, records: pa.Table) -> "Volume":
+        """Measure records that have the columns of a part, and their payloads."""
+        payloads = columns_under(PAYLOAD_PREFIX, records)
+        size = sum(pc.sum(pc.binary_length(each)).as_py() or 0 for each in payloads.values())
+        records = records.drop_columns(list(payloads))
         kept = records.filter(is_kept(records))
         tokens = int(kept["tokens"].to_numpy().sum())
-        return cls(0, len(kept), tokens, tokens * token_size, kept.nbytes, records.nbytes - kept.nbytes)
+        return cls(0, len(kept), tokens, size, kept.nbytes, records.nbytes - kept.nbytes)
 
     @classmethod
     def sum(cls, volumes: Iterable["Volume"]) -> "Volume":
@@ -39,7 +43,7 @@ class Volume:
 
     @property
     def bytes(self) -> float:
-        return self.token_bytes + self.table_bytes
+        return self.payload_bytes + self.table_bytes
 
     def times(self, factor: float) -> "Volume":
         return Volume(*(value * factor for value in astuple(self)))

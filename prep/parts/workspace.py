@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest
 
 from prep import storage
-from prep.arrays import from_binary, one_array
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
 from prep.parts.part import DamagedPartError, Part, Reading
@@ -89,16 +87,11 @@ class Workspace:
         return self.open(part).records
 
     def store_once(self, part: str, make: Callable[[], pa.Table]) -> pa.Table:
-        """Store a part unless an earlier run has, and return its records.
-
-        `make` returns records whose column `ids` holds each one's tokens.
-        """
+        """Store a part unless an earlier run has, and return its records. `make` adds their payloads."""
         if self.trusts_stored:
             with suppress(DamagedPartError):
                 return self.records(part)
-        documents = make()
-        tokens = from_binary(one_array(documents["ids"]), np.dtype(self.dtype))
-        return Part.store(self.scratch.part(part), documents.drop_columns("ids"), tokens, Reading()).records
+        return Part.store(self.scratch.part(part), make(), Reading()).records
 
 
 def _checksum(data: bytes) -> bytes:

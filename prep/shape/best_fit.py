@@ -18,6 +18,7 @@ from prep.parts.spans import ENDS_ROW, PADDING, Span
 from prep.parts.volume import Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import SplitName
+from prep.records import IDS
 from prep.shape.windows import RangeReader
 
 DOCUMENTS_IN_A_WINDOW = 1 << 14
@@ -77,8 +78,10 @@ def estimate_best_fit(split: Volume, length: int) -> float:
     if not split.tokens:
         return 0
     rows = -(-split.tokens // length)
-    tables = replace(split, token_bytes=0).times(1 + rows / split.documents)
-    packed = replace(tables, tokens=rows * length, token_bytes=split.with_tokens(rows * length).token_bytes)
+    tables = replace(split, payload_bytes=0).times(1 + rows / split.documents)
+    packed = replace(
+        tables, tokens=rows * length, payload_bytes=split.with_tokens(rows * length).payload_bytes
+    )
     return packed.copied(max(TOKENS_IN_A_PART, length), PIECE_ROW_BYTES).bytes
 
 
@@ -153,7 +156,7 @@ def fill_rows(settings: RowSettings, work: Workspace, part: _PackedPart) -> Span
                 "document": np.full(len(padded), PADDING),
                 "skipped": np.zeros_like(padded),
                 "tokens": room[padded],
-                "ids": as_binary(np.full(room.sum(), settings.pad_id, work.dtype), offsets_of(room[padded])),
+                IDS: as_binary(np.full(room.sum(), settings.pad_id, work.dtype), offsets_of(room[padded])),
             }
             pieces, rows = concat([pieces, pa.table(padding)]), np.r_[rows, padded]
         order = np.argsort(rows, kind="stable")

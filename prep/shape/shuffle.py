@@ -45,7 +45,7 @@ def estimate_shuffle(settings: Shuffle, stream: Volume) -> tuple[Volume, float]:
     if settings.mode != "global" or not stream.tokens:
         return stream, 0
     result, items = stream.copied(TOKENS_IN_A_BUCKET), math.ceil(stream.tokens / TOKENS_IN_A_WINDOW)
-    rows = result.token_bytes + result.row_bytes + EXCHANGED_ROW_BYTES * result.documents
+    rows = result.payload_bytes + result.row_bytes + EXCHANGED_ROW_BYTES * result.documents
     return result, exchange_bytes(rows, items, int(result.parts)) + result.bytes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, as_binary, concat, offsets_of, with_columns
+from prep.arrays import Int64s, concat, offsets_of, with_columns
 from prep.parts.part import Part
 from prep.parts.spans import Segments, Span
 from prep.parts.workspace import Workspace
@@ -41,7 +41,7 @@ def windows(spans: Sequence[Span], count: int) -> list[Window]:
 
 
 class RangeReader:
-    """Knows where the documents of some spans start and how long they are. Reads their tokens on demand."""
+    """Knows where the documents of some spans start and how long they are. Reads payloads on demand."""
 
     def __init__(self, work: Workspace, spans: Sequence[Span], offset: int = 0) -> None:
         def load(placed: tuple[Span, int]) -> tuple[Part, Segments]:
@@ -52,7 +52,7 @@ class RangeReader:
             records = part.records.select([name for name in part.records.column_names if name != "start"])
             records = records.take(segments.record)
             records = with_columns(records, {"row": pc.add(records["row"], span.first_row)})
-            return replace(part, records=records), segments
+            return replace(part, records=records), replace(segments, record=np.arange(len(records)))
 
         targets = offset + offsets_of(np.array([span.tokens for span in spans], np.int64))
         self._held = list(map_ahead(load, zip(spans, targets.tolist(), strict=False), PARTS_AT_ONCE))
@@ -61,7 +61,7 @@ class RangeReader:
         self.lengths: Int64s = np.concatenate([segments.length for _, segments in self._held])
 
     def read(self, starts: Int64s, lengths: Int64s) -> pa.Table:
-        """Return a record for each range, with its tokens in `ids`.
+        """Return a record for each range, with its payloads.
 
         The ranges must be in order, and each must be within one document.
         """
@@ -72,13 +72,8 @@ class RangeReader:
             mine = slice(cuts[number], cuts[number + 1])
             which = np.searchsorted(segments.target, starts[mine], "right") - 1
             ranges = segments.trim(which, starts[mine], starts[mine] + lengths[mine])
-            columns = {
-                "document": ranges.document,
-                "skipped": ranges.skipped,
-                "tokens": ranges.length,
-                "ids": as_binary(part.read_tokens(ranges.source, ranges.length), offsets_of(ranges.length)),
-            }
-            return with_columns(part.records.take(which), columns)
+            columns = {"document": ranges.document, "skipped": ranges.skipped, "tokens": ranges.length}
+            return with_columns(part.records.take(which), columns | part.read(ranges))
 
         return concat(list(map_ahead(fetch, range(len(self._held)), PARTS_AT_ONCE)))
 

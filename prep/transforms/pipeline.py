@@ -9,7 +9,7 @@ import pyarrow as pa
 from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.recipe import Source
-from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, Column, Records
+from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
 from prep.runner import ONE_CPU, WorkerNeeds
 from prep.sources.blocks import Block
 from prep.sources.readers import name_record
@@ -95,9 +95,8 @@ class TransformPipeline:
             records = with_columns(records, {"id": records[id_field]})
             for function in functions:
                 records = function(records)
-            extra = [
-                name for name in records.column_names if name.startswith((NOTE_PREFIX, KEY_PREFIX, PIECES))
-            ]
+            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, PIECES
+            extra = [name for name in records.column_names if name.startswith(prefixes)]
             return pa.table({name: records[name] for name in (*FIXED_COLUMNS, *extra)})
 
         return apply

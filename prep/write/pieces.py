@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, Tokens, offsets_of
+from prep.arrays import Int64s, Tokens, from_binary, offsets_of
 from prep.formats.format import TOKENS_IN_A_READ, Chunk, Contents
 from prep.layout.shards import Shard
 from prep.output.index import SCHEMA
 from prep.parts.spans import PADDING, Segments, Span
 from prep.parts.workspace import Workspace
+from prep.records import IDS
 from prep.threads import map_ahead
 
 PARTS_AHEAD = 3
@@ -41,7 +42,7 @@ def fetch_pieces(work: Workspace, shard: Shard) -> Iterator[Piece]:
         if shard.rows and positions is not None:
             segments = shard.rows.move(segments, positions)
         index = index_rows(shard, segments, part.records, span.first_row)
-        tokens = part.read_tokens(segments.source, segments.length)
+        tokens = from_binary(part.read(segments)[IDS], np.dtype(work.dtype))
         return Piece(segments, tokens, index, segments.row_lengths(part.records))
 
     offsets = accumulate((span.tokens for span in shard.spans), initial=0)
