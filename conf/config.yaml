@@ -74,6 +74,9 @@ shuffle:
 
 dedup:
   mode: none
+  ngram: 5
+  bands: 14
+  rows: 8
 
 split:
   mode: none

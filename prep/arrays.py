@@ -1,6 +1,7 @@
 """Helpers for Arrow and NumPy arrays that several packages use."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,12 @@ def offsets_of(lengths: Int64s) -> Int64s:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def cut_by_weight(weights: Int64s, limit: int) -> list[slice]:
+    """Cut a sequence into runs that weigh about `limit`. A run exceeds that by less than its last item."""
+    starts = np.unique(offsets_of(weights)[:-1] // limit, return_index=True)[1].tolist()
+    return [slice(start, stop) for start, stop in pairwise([*starts, len(weights)])]
 
 
 def flags(condition: pa.Array | pa.ChunkedArray) -> Flags:

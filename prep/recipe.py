@@ -158,7 +158,10 @@ class Shuffle:
 
 @dataclass(frozen=True)
 class Dedup:
-    mode: Literal["none", "exact"] = "none"
+    mode: Literal["none", "exact", "minhash"] = "none"
+    ngram: Count = Count(5)
+    bands: Count = Count(14)
+    rows: Count = Count(8)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,8 @@ UNREADABLE = (
     "normalizer_failed",
 )
 """The reasons that `source.on_error` applies to. Under any other reason, a record was dropped on purpose."""
-RESERVED_REASONS = (*UNREADABLE, "duplicate", "over_budget", "partial_row")
+DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
+RESERVED_REASONS = (*UNREADABLE, DUPLICATE, "over_budget", "partial_row")
 """A transform may not use these, since they mean something to later steps."""
 
 Kind = Literal["text", "number", "label", "labels", "printed", "record"]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, concat, regroup
+from prep.arrays import Int64s, concat, regroup, with_columns
 from prep.encode.documents import DocumentEncoder, EncodedRecords
 from prep.fingerprint import fingerprint, permutation
 from prep.layout.splits import SplitRule
@@ -18,13 +18,14 @@ from prep.parts.part import DamagedPartError, Part, Reading
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle
-from prep.records import RECORD_PREFIX
+from prep.records import KEY_PREFIX, RECORD_PREFIX, columns_under, is_kept
 from prep.sources import readers
 from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
 from prep.threads import check_cancelled
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms import Transform, in_turn
 from prep.transforms.pipeline import TransformPipeline, naming_record
 
 BLOCKS_IN_A_PART = 4
@@ -49,6 +50,8 @@ class Encoding:
     engine: EnginePlan
     rule: SplitRule
     """It makes the receipts, and has no effect on the parts."""
+    signatures: tuple[Transform, ...]
+    """Their columns go into a second table over a part's payloads. So they can be added to a kept part."""
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -66,6 +69,11 @@ class Encoding:
         """Name a block after all that decides its parts. Its index and the other files play no role."""
         slices = [(piece.file.identity, piece.start, piece.stop) for piece in block.slices]
         return fingerprint(self._fingerprint, slices)
+
+    def signed(self, part: str) -> str:
+        """Return the name of a part's table with the signatures. Without any, that is the part itself."""
+        signatures = [(type(each).__name__, each.version, each) for each in self.signatures]
+        return f"{part}-{fingerprint(signatures)[:16]}" if signatures else part
 
 
 class BlockEncoder:
@@ -85,11 +93,16 @@ class BlockEncoder:
         engine = load_engine(tokenizer.definition, self._encoding.engine)
         return DocumentEncoder(tokenizer, engine, self._encoding.pipeline.source.filter)
 
+    @cached_property
+    def _sign(self) -> Callable[[pa.Table], pa.Table]:
+        return in_turn(*(each.load() for each in self._encoding.signatures))
+
     def __call__(self, block: Block) -> Iterator[BlockReceipt]:
         self._check_storage_once()
         key = self._encoding.key(block)
         for number, (part, reused) in enumerate(self._parts(block, key)):
-            receipt = self._encoding.rule.receipt(f"{key}-{number}", part.records, block.split)
+            name = self._encoding.signed(f"{key}-{number}")
+            receipt = self._encoding.rule.receipt(name, part.records, block.split)
             yield BlockReceipt(
                 **vars(receipt), block=block.index, number=number, reading=part.reading, reused=reused
             )
@@ -98,14 +111,20 @@ class BlockEncoder:
         """Yield each part of the block, and whether it was already stored."""
         for stored in itertools.count():
             check_cancelled()
-            if not (part := self._find(f"{key}-{stored}")):
+            if not (part := self._find(self._encoding.signed(f"{key}-{stored}"))):
                 break
             yield part, True
             if part.reading.is_last:
                 return
         for number, (records, reading) in enumerate(self._read(block)):
             if number >= stored:
-                yield self._make(block, number, records, reading, f"{key}-{number}"), False
+                for piece in block.slices:
+                    piece.file.check_unchanged()
+                records, name = self._shuffled(block, number, records), f"{key}-{number}"
+                if self._encoding.signatures:
+                    yield self._make_signed(block, records, reading, name)
+                else:
+                    yield self._make(block, records, reading, name), False
 
     def _find(self, name: str) -> Part | None:
         try:
@@ -143,16 +162,30 @@ class BlockEncoder:
             stored_bytes = 0
         yield None, Reading(True, rows, stored_bytes)
 
-    def _make(self, block: Block, number: int, records: pa.Table | None, reading: Reading, name: str) -> Part:
+    def _shuffled(self, block: Block, number: int, records: pa.Table | None) -> pa.Table | None:
         shuffle = self._encoding.shuffle
-        for piece in block.slices:
-            piece.file.check_unchanged()
+        if records is None or shuffle.mode != "block":
+            return records
+        # Seeded by size and not by name, so that a copy of the input is shuffled alike wherever it is.
+        place = [(piece.file.entry.size, piece.start) for piece in block.slices]
+        return records.take(permutation(len(records), shuffle.seed, place, number))
+
+    def _make_signed(
+        self, block: Block, records: pa.Table | None, reading: Reading, name: str
+    ) -> tuple[Part, bool]:
+        """Tokenize only if the part is not stored. Also return whether it was."""
+        found = self._find(name)
+        is_stored = found is not None and _was_made_from(found, records)
+        part = found if found and is_stored else self._make(block, records, reading, name)
+        table = part.records
+        if records is not None:
+            signed = concat([self._sign(pa.Table.from_batches([run])) for run in records.to_batches()])
+            table = with_columns(table, columns_under(KEY_PREFIX, signed))
+        return part.store_with_table(self._work.scratch.part(self._encoding.signed(name)), table), is_stored
+
+    def _make(self, block: Block, records: pa.Table | None, reading: Reading, name: str) -> Part:
         if records is None:
             return Part.store(self._work.scratch.part(name), part_format.NO_RECORDS, reading)
-        if shuffle.mode == "block":
-            # Seeded by size and not by name, so that a copy of the input is shuffled alike wherever it is.
-            place = [(piece.file.entry.size, piece.start) for piece in block.slices]
-            records = records.take(permutation(len(records), shuffle.seed, place, number))
         # Encode each of the reader's batches by itself, since joining two would copy their text.
         runs = (pa.Table.from_batches([run]) for run in records.to_batches())
         batches = [
@@ -168,6 +201,14 @@ class BlockEncoder:
         check_cancelled()
         with naming_record(block, records, self._encoding.pipeline.source):
             return self._encode_documents(records)
+
+
+def _was_made_from(part: Part, records: pa.Table | None) -> bool:
+    """The user's code may read other data, and so give other documents than when the part was stored."""
+    if records is None or len(records) != len(part.records):
+        return records is None and not len(part.records)
+    sizes = np.where(is_kept(records), weights_of(records) - RECORD_WEIGHT, -1)
+    return bool((sizes == np.asarray(part.records["text_bytes"]))[part.lengths > 0].all())
 
 
 def estimate_parts(

@@ -19,7 +19,9 @@ from prep.sources.row_numbers import describe_block
 
 def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
     tokenizer = replace(job.tokenizer, files={})  # Workers need only its definition.
-    return Encoding(source.pipeline, job.recipe.shuffle, tokenizer, job.engine, source.rule)
+    return Encoding(
+        source.pipeline, job.recipe.shuffle, tokenizer, job.engine, source.rule, source.signatures
+    )
 
 
 class Encoder:

@@ -29,6 +29,7 @@ from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import Batch
 from prep.tokenizer.load import load_engine
+from prep.transforms import in_turn
 from prep.transforms.pipeline import naming_record
 
 SAMPLED_BLOCKS = 8
@@ -82,7 +83,7 @@ def estimate(job: Job) -> Estimate:
         encode = DocumentEncoder(job.tokenizer, engine, source.settings.filter)
         with naming_source(source.name):
             source.pipeline.needs.check_this_machine()
-            transform = source.pipeline.load()
+            transform = in_turn(source.pipeline.load(), *(each.load() for each in source.signatures))
             sample = [batch for split in SPLITS for batch in _sample(source, split, transform, encode)]
         encoded = [batch.encoded for batch in sample]
         everything += encoded

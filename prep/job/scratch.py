@@ -1,4 +1,4 @@
-"""How much scratch a job would take. Nothing is removed until the job ends, so the peak is the sum.
+"""How much scratch a job would take at its peak.
 
 This follows a stream through the steps, in the order of `prep.plan`. Each step says what it would store.
 """
@@ -10,15 +10,16 @@ from dataclasses import replace
 import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
-from prep.parts.volume import Volume
+from prep.parts.volume import Room, Volume
 from prep.recipe import SPLITS, SplitName
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.runner import DEFAULT_THREADS, allowed_cpus
-from prep.shape.dedup import CORPUS_FILTERS
+from prep.shape.dedup import corpus_filter
 from prep.shape.mixture import estimate_mixture
 from prep.shape.packing import PACKERS
 from prep.shape.shuffle import estimate_shuffle
+from prep.transforms.hashes import BANDS, HASH_HIGH, HASH_LOW
 
 BLOCKS_FOR_A_RAY_WORKER = 1.5
 """When a budget is met, each has finished the one that it was on, and may have finished a second."""
@@ -29,9 +30,7 @@ BYTES_FOR_A_COUNT = 2.5
 
 class ScratchEstimate:
     def __init__(self, job: Job) -> None:
-        self._job, self._bytes = job, 0.0
-        corpus_filter = CORPUS_FILTERS[job.recipe.dedup.mode]
-        self._filter = corpus_filter() if corpus_filter else None
+        self._job, self._room, self._filter = job, Room(), corpus_filter(job.recipe.dedup)
         self._splits: dict[SplitName, dict[str | None, Volume]] = {split: {} for split in SPLITS}
 
     def add_source(
@@ -51,7 +50,7 @@ class ScratchEstimate:
         if source.may_stop_early and sampled.tokens:
             wanted = sample_weight * wanted_tokens / sampled.tokens
         if math.isinf(min(wanted, sum(block_weights))):
-            self._bytes = math.inf
+            self._room = Room.of(math.inf)
             return
         stream, encoded = (
             replace(sampled.times(weight / sample_weight), parts=parts)
@@ -59,22 +58,32 @@ class ScratchEstimate:
                 block_weights, wanted, source.settings.block_bytes, self._blocks_at_once(source)
             )
         )
-        stream, shuffled = estimate_shuffle(self._job.recipe.shuffle, stream)
-        self._bytes += encoded.bytes + shuffled
+        stream, shuffled = estimate_shuffle(self._job.recipe.shuffle, stream, wanted_tokens)
+        self._room = self._room.then(Room.of(encoded.bytes)).then(shuffled)
         if self._filter:
-            self._bytes += self._filter.estimate(stream, wanted_tokens)
+            # Each part has its table twice: with the signatures, which the sample has, and without.
+            plain = Volume.of(
+                sample.select(
+                    [name for name in sample.column_names if name not in (HASH_HIGH, HASH_LOW, BANDS)]
+                )
+            )
+            tables = replace(
+                plain.times(encoded.tokens / max(1, plain.tokens)), parts=encoded.parts
+            ).table_bytes
+            self._room = Room.of(tables).then(self._room).then(self._filter.estimate(stream, wanted_tokens))
         # Duplicates leave a source short, unless its budget reads on or repeats it.
         given = min(1, kept_share * stream.tokens * source.max_passes / max(1, sum(tokens.values())))
         for split in SPLITS:
             self._splits[split][source.name] = sampled.with_tokens(given * tokens[split])
 
     def total(self, shards: float) -> float:
-        job, stored = self._job, self._bytes
+        job, stored = self._job, 0.0
         for streams in self._splits.values():
             mixed, mixing = estimate_mixture(streams)
             stored += mixing + PACKERS[job.recipe.pack.mode].scratch_bytes(mixed, job.row_length or 1)
         counts = job.tokenizer.id_limit * (1 + job.recipe.unigram_counts.enabled)
-        return stored + shards * (SHARD_RECORD_BYTES + BYTES_FOR_A_COUNT * counts)
+        stored += shards * (SHARD_RECORD_BYTES + BYTES_FOR_A_COUNT * counts)
+        return self._room.then(Room.of(stored)).peak
 
     def _blocks_at_once(self, source: ResolvedSource) -> float:
         """A cluster's size is not known before it starts, so this machine stands for it."""

@@ -101,9 +101,10 @@ class Part:
             content, at = content + chunks, at + size
         return cls._from_table(uri, _write(uri, records, {"reading": reading, "payloads": payloads}, content))
 
-    def store_with_table(self, uri: str, records: pa.Table) -> None:
+    def store_with_table(self, uri: str, records: pa.Table) -> "Part":
         """Store a new part that has another table, and points to this part's payloads."""
-        _write(uri, records, {name: value for name, value in vars(self).items() if name != "records"}, [])
+        about = {name: value for name, value in vars(self).items() if name != "records"}
+        return self._from_table(uri, _write(uri, records, about, []))
 
     @classmethod
     def open(cls, uri: str) -> "Part":
@@ -216,7 +217,7 @@ def _page_checksums(chunks: Iterable[memoryview]) -> list[int]:
     return [*checksums, checksum(held)] if held else checksums
 
 
-def read_scratch(uri: str, start: int, stop: int) -> storage.Bytes:
+def read_scratch(uri: str, start: int, stop: int | None) -> storage.Bytes:
     try:
         return storage.read(uri, start, stop)
     except FileNotFoundError:

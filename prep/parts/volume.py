@@ -14,6 +14,22 @@ TABLE_OVERHEAD_BYTES = 1000
 
 
 @dataclass(frozen=True)
+class Room:
+    """The bytes of scratch that some work takes."""
+
+    peak: float = 0
+    left: float = 0
+    """What it has not removed when it ends."""
+
+    @classmethod
+    def of(cls, stored: float) -> "Room":
+        return cls(max(0, stored), stored)
+
+    def then(self, later: "Room") -> "Room":
+        return Room(max(self.peak, self.left + later.peak), self.left + later.left)
+
+
+@dataclass(frozen=True)
 class Volume:
     parts: float = 0
     documents: float = 0

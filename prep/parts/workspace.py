@@ -18,6 +18,8 @@ from prep.parts.scratch import Scratch
 from prep.progress import Progress
 from prep.runner import Item, Result, Runner
 
+REMOVALS_IN_A_TASK = 250
+
 
 class NotSharedError(UserError):
     """A node does not see a file that the driver has seen."""
@@ -80,6 +82,21 @@ class Workspace:
         checksum, _, data = (storage.read_if_present(self.scratch.file(name, "json")) or b"").partition(b"\n")
         return orjson.loads(data) if checksum == _checksum(data) else None
 
+    def save_once(self, name: str, make: Callable[[], Result]) -> Result:
+        """Return what an earlier run has saved under this name. If none has, make it and save it."""
+        value: Result | None = self.saved(name) if self.trusts_stored else None
+        if value is None:
+            self.save(name, value := make())
+        return value
+
+    def remove(self, names: Sequence[str], suffix: str) -> None:
+        """Remove files of this job that no task needs any more. If there are many, tasks do it."""
+        shares = [names[at : at + REMOVALS_IN_A_TASK] for at in range(0, len(names), REMOVALS_IN_A_TASK)]
+        if len(shares) > 1:
+            list(self.runner.map(_remove, (self.scratch, suffix), shares))
+        else:
+            _remove((self.scratch, suffix), names)
+
     def open(self, part: str) -> Part:
         return Part.open(self.scratch.part(part))
 
@@ -92,6 +109,11 @@ class Workspace:
             with suppress(DamagedPartError):
                 return self.records(part)
         return Part.store(self.scratch.part(part), make(), Reading()).records
+
+
+def _remove(shared: tuple[Scratch, str], names: Sequence[str]) -> None:
+    scratch, suffix = shared
+    storage.delete([scratch.file(name, suffix) for name in names])
 
 
 def _checksum(data: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """Where a source's records came from: their row numbers in the input, and those that could not be read."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from prep.errors import UserError
 from prep.numerals import plural
-from prep.parts.receipt import BlockReceipt, Counts
+from prep.parts.receipt import BlockReceipt, Counts, Receipt
 from prep.parts.spans import Span
 from prep.parts.workspace import Workspace
 from prep.recipe import Source
@@ -94,9 +94,23 @@ class Origins:
         if taken.unreadable:
             self._with_skips |= dict.fromkeys(files)
 
+    def first_rows(self, receipts: Sequence[Receipt]) -> list[int]:
+        """Return what to add to these parts' row numbers, before they are noted. A shuffle's need nothing."""
+        pieces = {}
+        for at, receipt in enumerate(receipts):
+            if isinstance(receipt, BlockReceipt):
+                pieces[at] = self._blocks[receipt.block].slices[-1]
+                if receipt.reading.is_last:
+                    self._row_numbers.learn(pieces[at], receipt.reading.rows)
+        self._count_rows_before(filter(starts_unnumbered, pieces.values()))
+        return [self._row_numbers.first_row(pieces[at]) if at in pieces else 0 for at in range(len(receipts))]
+
     def count_missing_rows(self) -> None:
+        self._count_rows_before(self._unnumbered.values())
+
+    def _count_rows_before(self, pieces: Iterable[Slice]) -> None:
         """A shuffle with a budget leaves earlier slices of a file unread. Count their rows."""
-        if uncounted := self._row_numbers.uncounted(self._unnumbered.values()):
+        if uncounted := self._row_numbers.uncounted(pieces):
             self._work.progress.begin("plan")
             for piece, rows in self._work.runner.map(count_rows, self._source, uncounted):
                 self._row_numbers.learn(piece, rows)

@@ -16,7 +16,7 @@ from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
 from prep.recipe import SPLITS, Budget, Recipe, Split
 from prep.resolve.sources import ResolvedSource, naming_source
-from prep.shape.dedup import CORPUS_FILTERS
+from prep.shape.dedup import SourceParts, corpus_filter
 from prep.shape.shuffle import shuffled
 
 REASONS = {"over_budget": "The budget was already full", "partial_row": "In a split's last, partial row"}
@@ -37,9 +37,7 @@ class SourcePlanner:
     """One object takes all sources of a job in order, since de-duplication works across them."""
 
     def __init__(self, recipe: Recipe, work: Workspace) -> None:
-        self._shuffle, self._work = recipe.shuffle, work
-        corpus_filter = CORPUS_FILTERS[recipe.dedup.mode]
-        self._filter = corpus_filter() if corpus_filter else None
+        self._shuffle, self._filter, self._work = recipe.shuffle, corpus_filter(recipe.dedup), work
 
     def take(self, source: ResolvedSource, receipts: Resumable) -> SourceResult:
         with naming_source(source.name):
@@ -55,20 +53,23 @@ class SourcePlanner:
         if self._shuffle.mode == "global":
             everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
             _fill(everything, receipts(None), origins)
-            receipts = partial(_receipts_after, list(self._shuffled(everything, source)))
+            receipts = partial(_going_on, in_new_order := self._shuffled(everything, source))
         if self._filter:
-            filtered = self._filter.apply(work, receipts, source.rule, allocator.tokens_wanted)
-            self._filter.end_source(_fill(allocator, filtered, origins).records)
+            parts = SourceParts(
+                source.name, receipts, source.rule, allocator.tokens_wanted, origins.first_rows
+            )
+            self._filter.end_source(_fill(allocator, self._filter.apply(work, parts), origins).records)
         else:
             _fill(allocator, receipts(None), origins)
         if everything:
+            in_new_order.close()
             # The whole source was read, so the documents that the budget left out must be counted too.
             unused = Counter(over_budget=everything.counts.documents - allocator.counts.records)
             dropped = everything.counts.dropped + unused
             allocator.counts.add(Counts(dropped=dropped))
         return allocator, origins.skips(allocator.counts)
 
-    def _shuffled(self, everything: SplitAllocator, source: ResolvedSource) -> Iterator[Receipt]:
+    def _shuffled(self, everything: SplitAllocator, source: ResolvedSource) -> Generator[Receipt]:
         seed = ("global", self._shuffle.seed, source.name)
         for home in SPLITS:  # A separate validation input is shuffled by itself.
             yield from shuffled(self._work, everything.spans[home], seed, source.rule, home)
@@ -90,8 +91,9 @@ def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Orig
     return taken
 
 
-def _receipts_after(receipts: list[Receipt], last: Receipt | None) -> Generator[Receipt]:
-    yield from receipts[[receipt.part for receipt in receipts].index(last.part) + 1 if last else 0 :]
+def _going_on(receipts: Iterator[Receipt], last: Receipt | None) -> Generator[Receipt]:
+    """Take up a stream where it was left. Closing this leaves it open, as `yield from` would not."""
+    return (receipt for receipt in receipts)
 
 
 def _repeats(source: ResolvedSource, allocator: SplitAllocator, load: LoadRecords) -> list[Span]:

@@ -10,6 +10,7 @@ from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
 from prep.recipe import Recipe, Source, Split
 from prep.resolve.sources import divide_by_weight, naming_source
+from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
 from prep.sources.readers import READERS
 
@@ -94,6 +95,7 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
             yield f"split.{key} does nothing with split.mode={split.mode}. It needs split.mode={modes}."
     yield from PACKERS[recipe.pack.mode].conflicts(recipe)
     yield from rule.conflicts(recipe)
+    yield from dedup_conflicts(recipe.dedup)
     if output.digits > MOST_DIGITS:
         yield f"output.digits={output.digits} makes names too long. Set it to {MOST_DIGITS} or fewer."
     if (recipe.unigram_counts.length or 0) > LONGEST_COUNTS:

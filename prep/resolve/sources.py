@@ -10,10 +10,11 @@ from itertools import accumulate, pairwise
 from prep.errors import UserError
 from prep.layout.splits import SplitRule, split_rule
 from prep.recipe import Budget, Count, MixtureComponent, Recipe, Source, Split
-from prep.shape.dedup import CORPUS_FILTERS
+from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
 from prep.sources.discover import OutputFinder
 from prep.sources.pin import Input, check_files, pin_input
+from prep.transforms import Transform
 from prep.transforms.pipeline import TransformPipeline
 
 _SOURCE_OF_A_KEY = re.compile(rf"(?<![\w./-])source(?=\.({'|'.join(key.name for key in fields(Source))})\b)")
@@ -31,6 +32,8 @@ class ResolvedSource:
     max_passes: int
     may_stop_early: bool
     """Whether the budget can end the reading before the input ends."""
+    signatures: tuple[Transform, ...]
+    """They add the key columns that de-duplication compares."""
 
     @property
     def key(self) -> str:
@@ -43,20 +46,22 @@ class ResolvedSource:
 
 
 def resolve_sources(recipe: Recipe, find_outputs: OutputFinder) -> list[ResolvedSource]:
-    corpus_filter = CORPUS_FILTERS[recipe.dedup.mode]
-    signatures = [corpus_filter.signature] if corpus_filter else []
+    dedup = corpus_filter(recipe.dedup)
+    signatures = dedup.signatures if dedup else ()
 
     def resolve(
         name: str | None, source: Source, split: Split, budget: Budget, passes: int
     ) -> ResolvedSource:
         rule = split_rule(split)
         with naming_source(name):
-            pipeline = TransformPipeline.of(source, last=[*signatures, *rule.transforms])
+            pipeline = TransformPipeline.of(source, last=rule.transforms)
             pinned = pin_input(source, find_outputs)
             check_files(pinned.files, pipeline.request)
         blocks = cut_blocks(pinned.files, source.block_bytes, recipe.shuffle)
         may_stop_early = bool(budget.tokens or budget.train_tokens) and recipe.shuffle.mode != "global"
-        return ResolvedSource(name, pinned, blocks, pipeline, rule, budget, passes, may_stop_early)
+        return ResolvedSource(
+            name, pinned, blocks, pipeline, rule, budget, passes, may_stop_early, signatures
+        )
 
     if not recipe.mixture:
         return [resolve(None, source, recipe.split, recipe.budget, 1) for source in recipe.sources.values()]

@@ -4,13 +4,15 @@ A task scatters its rows into one file, with a partition for each of at most 32 
 buckets than that, each of these partitions stands for a range of buckets, and a further round scatters it
 again. So every request to storage stays large, and the requests grow about linearly with the data.
 A bucket's rows stay in the order in which they were given.
+
+A round's files are removed once all their readers are done. Each task saves its partitions' offsets apart
+from its file, so a rerun gets past the finished rounds without those files.
 """
 
-import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest as checksum
 
 from prep import storage
-from prep.arrays import Int64s, concat
+from prep.arrays import Int64s, concat, cut_by_weight, offsets_of
 from prep.fingerprint import fingerprint
 from prep.parts.part import DamagedPartError, read_scratch, to_ipc
-from prep.parts.volume import TABLE_OVERHEAD_BYTES
+from prep.parts.volume import TABLE_OVERHEAD_BYTES, Room
 from prep.parts.workspace import Workspace
 from prep.runner import Item
 from prep.threads import map_ahead
@@ -31,79 +33,123 @@ BUCKET = "bucket"
 """The column that holds each row's bucket number."""
 MOST_PARTITIONS_IN_A_FILE = 32
 BYTES_IN_A_TASK = 1 << 26
+MOST_READS_IN_A_TASK = 256
 BYTES_AT_ONCE = 1 << 39
 """Buckets go on to the next round in groups of this size, so that the driver holds few partitions."""
 READS_AT_ONCE = 8
+SUFFIX = "rows"
 CHECKSUM = struct.Struct("<Q")
 """A partition is this, and then a table as Arrow IPC."""
 
 
 @dataclass(frozen=True, slots=True)
-class Partition:
-    file: str
-    start: int
-    stop: int
+class Partitions:
+    """Ranges of files, which hold some rows in order. It is false if there are none."""
+
+    files: list[str]
+    starts: list[int]
+    stops: list[int]
+
+    def __bool__(self) -> bool:
+        return bool(self.files)
+
+    def read(self, work: Workspace) -> list[pa.Table]:
+        ranges = zip(self.files, self.starts, self.stops, strict=True)
+        return list(map_ahead(lambda each: read_rows(work, *each), ranges, READS_AT_ONCE))
+
+    def in_tasks(self) -> list["Partitions"]:
+        """Divide them, with about as much in each share as one task should hold."""
+        sizes = np.maximum(np.subtract(self.stops, self.starts), BYTES_IN_A_TASK // MOST_READS_IN_A_TASK)
+        cuts = cut_by_weight(sizes, BYTES_IN_A_TASK)
+        return [Partitions(self.files[cut], self.starts[cut], self.stops[cut]) for cut in cuts]
 
 
-Buckets = dict[int, list[Partition]]
+Buckets = dict[int, Partitions]
 
 
-def exchange(
-    work: Workspace,
-    step: str,
-    key: object,
-    load: Callable[[Workspace, Item], pa.Table],
-    items: Sequence[Item],
-    bucket_count: int,
-) -> Iterator[Buckets]:
-    """Yield the buckets that are not empty, in order, some at a time. Read each with `gather`.
+@dataclass(frozen=True)
+class _Files:
+    """What some tasks of a round have written."""
 
-    A task calls `load` for each item. `key` and the item must together identify the rows that it gives.
-    """
-    rounds, fan_out = _rounds_and_fan_out(bucket_count)
-    first = _Scatter(fingerprint(step, key, bucket_count), load, fan_out, width=fan_out ** (rounds - 1))
-    return _run_round(work, step, first, {0: items})
+    names: list[str]
+    offsets: Int64s
+    """For each file, where its partitions start, and then its size."""
 
-
-def exchange_bytes(row_bytes: float, item_count: int, bucket_count: int) -> float:
-    """Estimate what an exchange stores: every round keeps a copy of all rows, in its tasks' partitions."""
-    rounds, fan_out = _rounds_and_fan_out(bucket_count)
-    later_tasks = sum(max(fan_out**number, row_bytes / BYTES_IN_A_TASK) for number in range(1, rounds))
-    return rounds * row_bytes + (item_count + later_tasks) * fan_out * TABLE_OVERHEAD_BYTES
+    def partitions(self, number: int) -> Partitions:
+        starts, stops = self.offsets[:, number], self.offsets[:, number + 1]
+        used = np.flatnonzero(starts < stops)
+        return Partitions(
+            [self.names[at] for at in used.tolist()], starts[used].tolist(), stops[used].tolist()
+        )
 
 
-def _rounds_and_fan_out(bucket_count: int) -> tuple[int, int]:
-    rounds = next(rounds for rounds in count(1) if MOST_PARTITIONS_IN_A_FILE**rounds >= bucket_count)
-    return rounds, next(fan_out for fan_out in count(1) if fan_out**rounds >= bucket_count)
+class Exchange:
+    """Call `scatter` any number of times, and then `buckets` once."""
 
+    def __init__(self, work: Workspace, step: str, key: object, bucket_count: int) -> None:
+        self._work, self._step, self._bucket_count = work, step, bucket_count
+        self._key = fingerprint(step, key, bucket_count)
+        rounds, self._fan_out = _rounds_and_fan_out(bucket_count)
+        self._width: int = self._fan_out ** (rounds - 1)
+        self._scattered = [_Files([], np.empty((0, self._fan_out + 1), np.int64))]
 
-def bucket_of(hashes: NDArray[np.uint64], bucket_count: int) -> pa.Array:
-    """Spread random numbers evenly over the buckets, so that sorting each bucket sorts them all."""
-    return pa.array(((hashes >> 32) * np.uint64(bucket_count)) >> 32, pa.uint64()).cast(pa.uint32())
+    def scatter(self, load: Callable[[Workspace, Item], pa.Table], items: Sequence[Item]) -> None:
+        """A task calls `load` for each item. The key and the item must together identify its rows."""
+        self._scattered.append(self._run_round(load, items, self._width))
 
+    def buckets(self) -> Iterator[Buckets]:
+        """Yield all buckets in order, some at a time. Their files may be gone once the next are asked for.
 
-def gather(work: Workspace, partitions: Sequence[Partition]) -> pa.Table:
-    def read(partition: Partition) -> pa.Table:
-        uri = work.scratch.file(partition.file, "rows")
-        data = memoryview(read_scratch(uri, partition.start, partition.stop))
-        if data[: CHECKSUM.size] != CHECKSUM.pack(checksum(data[CHECKSUM.size :])):
-            raise DamagedPartError(f"{uri} is damaged.")
-        return pa.ipc.open_stream(data[CHECKSUM.size :]).read_all()
+        So whatever reads a bucket must store its result, and look for that first.
+        """
+        scattered, self._scattered = self._scattered, []
+        names = [name for files in scattered for name in files.names]
+        return self._narrow(
+            {0: _Files(names, np.concatenate([each.offsets for each in scattered]))}, self._width
+        )
 
-    return concat(list(map_ahead(read, partitions, READS_AT_ONCE)))
+    def _narrow(self, ranges: Mapping[int, _Files], width: int) -> Iterator[Buckets]:
+        """`ranges` has the files for each range of buckets, by its first. A partition is `width` buckets."""
+        places = [
+            (first, number)
+            for first in ranges
+            for number in range(self._fan_out)
+            if first + number * width < self._bucket_count
+        ]
+        sizes = [np.diff(ranges[first].offsets[:, number : number + 2]).sum() for first, number in places]
+        for cut in cut_by_weight(np.array(sizes), BYTES_AT_ONCE):
+            group = {
+                first + number * width: ranges[first].partitions(number) for first, number in places[cut]
+            }
+            if width == 1:
+                yield group
+            else:
+                narrower = self._scatter_again(group, width // self._fan_out)
+            del group
+            if cut.stop == len(places):
+                self._work.remove([name for files in ranges.values() for name in files.names], SUFFIX)
+            if width > 1:
+                yield from self._narrow(narrower, width // self._fan_out)
 
+    def _scatter_again(self, group: Buckets, width: int) -> dict[int, _Files]:
+        tasks = [partitions.in_tasks() for partitions in group.values()]
+        files = self._run_round(gather, [task for each in tasks for task in each], width)
+        bounds = pairwise(offsets_of(np.array(list(map(len, tasks)))).tolist())
+        return {
+            first: _Files(files.names[start:stop], files.offsets[start:stop])
+            for first, (start, stop) in zip(group, bounds, strict=True)
+        }
 
-def in_tasks(partitions: Sequence[Partition]) -> list[list[Partition]]:
-    """Group neighbouring partitions, with about as much in each group as one task should hold."""
-    tasks: list[list[Partition]] = []
-    size = math.inf
-    for partition in partitions:
-        if size + partition.stop - partition.start > BYTES_IN_A_TASK:
-            tasks.append([])
-            size = 0
-        tasks[-1].append(partition)
-        size += partition.stop - partition.start
-    return tasks
+    def _run_round(
+        self, load: Callable[[Workspace, Item], pa.Table], items: Sequence[Item], width: int
+    ) -> _Files:
+        files = _Files([], np.empty((len(items), self._fan_out + 1), np.int64))
+        for name, offsets in self._work.map(
+            self._step, _Scatter(self._key, load, self._fan_out, width), items
+        ):
+            files.offsets[len(files.names)] = offsets
+            files.names.append(name)
+        return files
 
 
 @dataclass(frozen=True)
@@ -116,53 +162,60 @@ class _Scatter:
     width: int
     """How many buckets one partition stands for."""
 
-    def __call__(self, work: Workspace, item: object) -> tuple[str, Int64s]:
+    def __call__(self, work: Workspace, item: object) -> tuple[str, list[int]]:
         """Return the name of the file, and the offsets of its partitions."""
         name = work.name(self.key, self.fan_out, self.width, item)
-        if not work.trusts_stored or not (offsets := work.saved(name)):
-            offsets = self._write(work.scratch.file(name, "rows"), self.load(work, item))
-            work.save(name, offsets)
-        return name, np.array(offsets, np.int64)
+        return name, work.save_once(name, lambda: write_rows(work, name, self._divide(self.load(work, item))))
 
-    @storage.retry_broken_transfers
-    def _write(self, uri: str, rows: pa.Table) -> list[int]:
-        partition_of_row = np.asarray(rows[BUCKET]) // self.width % self.fan_out
-        offsets = [0]
-        with storage.create(uri, durable=False) as sink:
-            for number in range(self.fan_out):
-                size = 0
-                if partition := rows.filter(partition_of_row == number):
-                    data = memoryview(to_ipc(partition)).cast("B")
-                    sink.write(CHECKSUM.pack(checksum(data)))
-                    sink.write(data)
-                    size = CHECKSUM.size + len(data)
-                offsets.append(offsets[-1] + size)
-        return offsets
+    def _divide(self, rows: pa.Table) -> list[pa.Table | None]:
+        numbers = (np.asarray(rows[BUCKET]) // self.width % self.fan_out).astype(np.uint8)
+        bounds = offsets_of(np.bincount(numbers, minlength=self.fan_out)).tolist()
+        in_order = rows.take(np.argsort(numbers, kind="stable"))
+        return [in_order[start:stop] if start < stop else None for start, stop in pairwise(bounds)]
 
 
-def _run_round(
-    work: Workspace, step: str, scatter: _Scatter, inputs: dict[int, Sequence[Any]]
-) -> Iterator[Buckets]:
-    """`inputs` has the tasks' items for each range of buckets, by the number of the range's first bucket."""
+@storage.retry_broken_transfers
+def write_rows(work: Workspace, name: str, partitions: Sequence[pa.Table | None]) -> list[int]:
+    """Store tables in one file. Return where each starts, and then the size. None takes no room."""
+    offsets = [0]
+    with storage.create(work.scratch.file(name, SUFFIX), durable=False) as sink:
+        for partition in partitions:
+            size = 0
+            if partition is not None:
+                data = memoryview(to_ipc(partition)).cast("B")
+                sink.write(CHECKSUM.pack(checksum(data)))
+                sink.write(data)
+                size = CHECKSUM.size + len(data)
+            offsets.append(offsets[-1] + size)
+    return offsets
 
-    def go_on(buckets: Buckets) -> Iterator[Buckets]:
-        if buckets and scatter.width == 1:
-            yield buckets
-        elif buckets:
-            narrower = _Scatter(scatter.key, gather, scatter.fan_out, scatter.width // scatter.fan_out)
-            yield from _run_round(work, step, narrower, {at: in_tasks(buckets[at]) for at in buckets})
 
-    all_files = iter(list(work.map(step, scatter, [item for items in inputs.values() for item in items])))
-    buckets: Buckets = {}
-    size = 0
-    for first_bucket, items in inputs.items():
-        files = list(islice(all_files, len(items)))
-        for number in range(scatter.fan_out):
-            ranges = (Partition(name, *offsets[number : number + 2].tolist()) for name, offsets in files)
-            if partitions := [each for each in ranges if each.start < each.stop]:
-                buckets[first_bucket + number * scatter.width] = partitions
-                size += sum(each.stop - each.start for each in partitions)
-            if size >= BYTES_AT_ONCE:
-                yield from go_on(buckets)
-                buckets, size = {}, 0
-    yield from go_on(buckets)
+def read_rows(work: Workspace, name: str, start: int = 0, stop: int | None = None) -> pa.Table:
+    uri = work.scratch.file(name, SUFFIX)
+    data = memoryview(read_scratch(uri, start, stop))
+    if data[: CHECKSUM.size] != CHECKSUM.pack(checksum(data[CHECKSUM.size :])):
+        raise DamagedPartError(f"{uri} is damaged.")
+    return pa.ipc.open_stream(data[CHECKSUM.size :]).read_all()
+
+
+def gather(work: Workspace, partitions: Partitions) -> pa.Table:
+    return concat(partitions.read(work))
+
+
+def bucket_of(hashes: NDArray[np.uint64], bucket_count: int) -> NDArray[np.uint32]:
+    """Spread random numbers evenly over the buckets, so that sorting each bucket sorts them all."""
+    return (((hashes >> 32) * np.uint64(bucket_count)) >> 32).astype(np.uint32)
+
+
+def exchange_room(row_bytes: float, item_count: int, bucket_count: int) -> Room:
+    """Estimate what an exchange stores until its buckets are read."""
+    rounds, fan_out = _rounds_and_fan_out(bucket_count)
+    tasks = max(item_count, fan_out ** (rounds - 1))
+    copy = row_bytes + tasks * fan_out * TABLE_OVERHEAD_BYTES
+    later = min(copy, max(BYTES_AT_ONCE, copy / fan_out)) if rounds > 1 else 0
+    return Room(copy + later, copy)
+
+
+def _rounds_and_fan_out(bucket_count: int) -> tuple[int, int]:
+    rounds = next(rounds for rounds in count(1) if MOST_PARTITIONS_IN_A_FILE**rounds >= bucket_count)
+    return rounds, next(fan_out for fan_out in count(1) if fan_out**rounds >= bucket_count)

@@ -16,10 +16,10 @@ from prep.fingerprint import random_ranks
 from prep.layout.splits import SplitRule
 from prep.parts.receipt import Receipt
 from prep.parts.spans import Span, count_tokens
-from prep.parts.volume import Volume
+from prep.parts.volume import Room, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle, SplitName
-from prep.shape.exchange import BUCKET, Partition, bucket_of, exchange, exchange_bytes, gather
+from prep.shape.exchange import BUCKET, Exchange, Partitions, bucket_of, exchange_room, gather
 from prep.shape.windows import Window, read_window, windows
 
 TOKENS_IN_A_WINDOW = 1 << 25
@@ -31,22 +31,28 @@ EXCHANGED_ROW_BYTES = 20
 def shuffled(
     work: Workspace, spans: Sequence[Span], seed: tuple[object, ...], rule: SplitRule, home: SplitName
 ) -> Iterator[Receipt]:
-    """Yield the receipts of new parts, which hold the spans' documents in random order."""
+    """Yield the receipts of new parts, which hold the spans' documents in random order.
+
+    After the exchange's first round, the work goes only as far as the receipts are asked for.
+    """
     if not (tokens := count_tokens(spans)):
         return
     count = math.ceil(tokens / TOKENS_IN_A_BUCKET)
-    items = windows(spans, math.ceil(tokens / TOKENS_IN_A_WINDOW))
-    for buckets in exchange(work, "shuffle", seed, partial(_ranked, seed, count), items, count):
-        yield from work.map("shuffle", partial(sort_bucket, rule, home), list(buckets.values()))
+    exchange = Exchange(work, "shuffle", seed, count)
+    exchange.scatter(partial(_ranked, seed, count), windows(spans, math.ceil(tokens / TOKENS_IN_A_WINDOW)))
+    for buckets in exchange.buckets():
+        yield from work.map("shuffle", partial(sort_bucket, rule, home), list(filter(None, buckets.values())))
 
 
-def estimate_shuffle(settings: Shuffle, stream: Volume) -> tuple[Volume, float]:
-    """Return the stream that follows, and the bytes that are stored. Only a global shuffle stores any."""
+def estimate_shuffle(settings: Shuffle, stream: Volume, tokens_wanted: float) -> tuple[Volume, Room]:
+    """Return the stream that follows, and what is stored. Only a global shuffle stores anything."""
     if settings.mode != "global" or not stream.tokens:
-        return stream, 0
+        return stream, Room()
     result, items = stream.copied(TOKENS_IN_A_BUCKET), math.ceil(stream.tokens / TOKENS_IN_A_WINDOW)
     rows = result.payload_bytes + result.row_bytes + EXCHANGED_ROW_BYTES * result.documents
-    return result, exchange_bytes(rows, items, int(result.parts)) + result.bytes
+    exchanged = exchange_room(rows, items, int(result.parts))
+    room = exchanged.then(Room.of(result.first_parts(tokens_wanted).bytes))
+    return result, room if tokens_wanted < stream.tokens else room.then(Room.of(-exchanged.left))
 
 
 def _ranked(seed: tuple[object, ...], bucket_count: int, work: Workspace, window: Window) -> pa.Table:
@@ -56,7 +62,7 @@ def _ranked(seed: tuple[object, ...], bucket_count: int, work: Workspace, window
     return with_columns(documents, {"rank": ranks, BUCKET: bucket_of(ranks, bucket_count)})
 
 
-def sort_bucket(rule: SplitRule, home: SplitName, work: Workspace, bucket: list[Partition]) -> Receipt:
+def sort_bucket(rule: SplitRule, home: SplitName, work: Workspace, bucket: Partitions) -> Receipt:
     def in_order() -> pa.Table:
         documents = gather(work, bucket)
         return documents.drop_columns(["rank", BUCKET]).take(np.argsort(np.asarray(documents["rank"])))

@@ -5,6 +5,7 @@ Each kind is one file here, and `pipeline` puts a source's transforms in order.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import ClassVar, Protocol
 
 from prep.records import Column, Records
@@ -47,3 +48,8 @@ class Transform(Protocol):
 
     def load(self) -> Callable[[Records], Records]:
         """Runs once in each worker. Load whatever is needed, and return the function that does the work."""
+
+
+def in_turn(*functions: Callable[[Records], Records]) -> Callable[[Records], Records]:
+    """Join loaded transforms into one."""
+    return lambda records: reduce(lambda so_far, function: function(so_far), functions, records)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from prep.arrays import flags, one_array, string_buffers, with_columns
-from prep.records import KEY_PREFIX, Column, Records
+from prep.records import KEY_PREFIX, Column, Records, is_kept
 from prep.transforms import Transform
 
-HASH_HIGH, HASH_LOW, GROUP = (KEY_PREFIX + name for name in ("hash_high", "hash_low", "group"))
+HASH_HIGH, HASH_LOW, BANDS, GROUP = (
+    KEY_PREFIX + name for name in ("hash_high", "hash_low", "bands", "group")
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,28 @@ class TextHash(Transform):
             return with_columns(records, {HASH_HIGH: hashes[:, 0], HASH_LOW: hashes[:, 1]})
 
         return add_hashes
+
+
+@dataclass(frozen=True)
+class MinHash(Transform):
+    """Adds the bands of the text's MinHash signature."""
+
+    ngram: int
+    bands: int
+    rows: int
+
+    def load(self) -> Callable[[Records], Records]:
+        from prep.transforms.minhash import sign  # numba is slow to import.
+
+        def add_bands(records: Records) -> Records:
+            kept, bands = is_kept(records), np.zeros((len(records), self.bands), np.uint64)
+            texts = records["text"] if kept.all() else records["text"].filter(kept)
+            bands[kept] = sign(one_array(texts), self.ngram, self.bands, self.rows)
+            return with_columns(
+                records, {BANDS: pa.FixedSizeListArray.from_arrays(bands.ravel(), self.bands)}
+            )
+
+        return add_bands
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,17 @@
 
 import gzip
 import re
-from pathlib import Path
 
 import pytest
 
-from prep.parts.workspace import Scratch
+from prep.parts.workspace import Scratch, Workspace
 from prep.shape import dedup, exchange, shuffle
 from tests.support.inputs import COMPRESSORS, exhaustive, write
 from tests.support.jobs import job_arguments, prepare, prose, shardmill, write_jsonl, write_parquet
 from tests.support.material import GPT2
 
 UNITS = {"B": 1, "bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
-GLOBAL, DEDUP = "shuffle.mode=global", "dedup.mode=exact"
+GLOBAL, DEDUP, MINHASH = "shuffle.mode=global", "dedup.mode=exact", "dedup.mode=minhash"
 BEST_FIT = ("pack.mode=best_fit", "pack.length=512", "output.format=parquet")
 MIXTURE = ("mixture.a.weight=1", "mixture.a.max_passes=9", "mixture.b.weight=2", "mixture.b.max_passes=9")
 SMALL_BLOCKS = "source.block_bytes=40k"
@@ -40,12 +39,16 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture
 def ratio(inputs, tmp_path, monkeypatch):
-    """Plan a job and run it. Nothing leaves scratch before the end, so it is measured then."""
-    peaks, end = [], Scratch.end
+    """Plan a job and run it. Scratch is measured before each removal."""
+    peaks = []
 
-    def measure(scratch, *arguments, **options):
-        peaks.append(sum(path.stat().st_size for path in Path(scratch.uri).rglob("*") if path.is_file()))
-        end(scratch, *arguments, **options)
+    def measuring(remove):
+        def measure(*arguments):
+            files = (path for path in (tmp_path / "out/.scratch").rglob("[!.]*") if path.is_file())
+            peaks.append(sum(path.stat().st_size for path in files))
+            remove(*arguments)
+
+        return measure
 
     def run(name, *overrides):
         arguments = job_arguments(inputs / name, tmp_path / "out", *overrides)[1:]
@@ -57,7 +60,8 @@ def ratio(inputs, tmp_path, monkeypatch):
         print(f"Estimated {number} {unit}, and stored {max(peaks):,} bytes:", name, *overrides)
         return float(number) * UNITS[unit] / max(peaks)
 
-    monkeypatch.setattr(Scratch, "end", measure)
+    monkeypatch.setattr(Scratch, "end", measuring(Scratch.end))
+    monkeypatch.setattr(Workspace, "remove", measuring(Workspace.remove))
     return run
 
 
@@ -72,6 +76,7 @@ def ratio(inputs, tmp_path, monkeypatch):
         ("prose.jsonl", *MIXTURE, "budget.tokens=3M"),
         ("tiny.jsonl", GLOBAL, DEDUP, *BEST_FIT),
         ("ids.jsonl", DEDUP),
+        ("prose.jsonl", MINHASH, "dedup.bands=100", "dedup.rows=2"),
         ("names", GLOBAL),
         ("scores.jsonl", "source.filter.min.score=49", SMALL_BLOCKS, "budget.tokens=5k"),
         ("copies.jsonl", DEDUP, SMALL_BLOCKS, "budget.tokens=30k"),
@@ -100,6 +105,9 @@ def ratio(inputs, tmp_path, monkeypatch):
                 ("prose.jsonl", f"tokenizer.name={GPT2}", "unigram_counts.enabled=true"),
                 ("tiny.jsonl",),
                 ("tiny.jsonl", DEDUP),
+                ("tiny.jsonl", MINHASH),
+                ("copies.jsonl", MINHASH, GLOBAL),
+                ("prose.jsonl", MINHASH, *MIXTURE, "budget.tokens=600k", SMALL_BLOCKS),
                 ("tiny.jsonl", *MIXTURE, "budget.tokens=200k"),
                 ("ids.jsonl", GLOBAL, *BEST_FIT),
                 ("copies.jsonl", DEDUP, *BEST_FIT),
@@ -117,7 +125,7 @@ def test_the_estimate_is_within_a_factor_of_two(ratio, job):
 def test_several_rounds_of_the_exchange(ratio, monkeypatch):
     monkeypatch.setattr(exchange, "MOST_PARTITIONS_IN_A_FILE", 2)
     monkeypatch.setattr(shuffle, "TOKENS_IN_A_BUCKET", 50_000)
-    monkeypatch.setattr(dedup, "MOST_KEYS_IN_A_TASK", 300)
+    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 300)
     # Closer than a factor of two, which an estimate of a single round might meet.
     assert 0.8 < ratio("prose.jsonl", GLOBAL, DEDUP) < 1.25
 

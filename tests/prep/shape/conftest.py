@@ -11,7 +11,7 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr(exchange, "MOST_PARTITIONS_IN_A_FILE", 3)
     monkeypatch.setattr(exchange, "BYTES_IN_A_TASK", 6000)
     monkeypatch.setattr(exchange, "BYTES_AT_ONCE", 9000)
-    monkeypatch.setattr(dedup, "MOST_KEYS_IN_A_TASK", 9)
+    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 9)
     monkeypatch.setattr(mixture, "TOKENS_IN_A_WINDOW", 90)
     monkeypatch.setattr(best_fit, "TOKENS_IN_A_PART", 100)
     monkeypatch.setattr(best_fit, "SPANS_IN_A_COUNT", 2)

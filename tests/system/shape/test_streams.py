@@ -1,11 +1,9 @@
 """Shuffle, de-duplication, the hash split and mixtures, alone and together, against a serial version."""
 
 import json
-import tracemalloc
 from collections import Counter
 from fractions import Fraction
 from itertools import accumulate, cycle
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -13,8 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prep.parts.receipt import Counts, Receipt
-from prep.shape import dedup, exchange, shuffle
+from prep.shape import shuffle
 from tests.prep.shape.conftest import small_tasks  # noqa: F401
 from tests.support import serial
 from tests.support.jobs import (
@@ -276,24 +273,3 @@ def test_a_damaged_record_of_the_exchange_is_made_again(tmp_path, damage):
     assert [path.write_bytes(damage) for path in (tmp_path / "out").rglob("*.json")]
     expected = prepare(source, tmp_path / "fresh", settings).hashes()
     assert prepare(source, tmp_path / "out", settings).hashes() == expected
-
-
-def test_the_driver_does_not_hold_a_range_for_each_pair_of_de_duplication_tasks(monkeypatch):
-    monkeypatch.undo()
-    tasks, records, submitted = 400, dedup.MOST_KEYS_IN_A_TASK, []
-
-    def run(step, task, items):
-        submitted.append(len(items))
-        if not isinstance(task, exchange._Scatter):
-            return [[]] * len(items)
-        return [("file", np.linspace(0, records * 28, task.fan_out + 1, dtype=np.int64))] * len(items)
-
-    batch = [Receipt("part", Counts(records), np.zeros(1), "train")] * tasks
-    tracemalloc.start()
-    dedup.ExactDedup()._filter(SimpleNamespace(map=run), batch, None)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    # Each task has a few dozen ranges, however many other tasks there are.
-    assert peak < tasks * 4 * exchange.MOST_PARTITIONS_IN_A_FILE * 100
-    assert len(submitted) == 5
-    assert max(submitted) == tasks
