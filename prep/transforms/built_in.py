@@ -6,6 +6,7 @@ from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pkgutil import resolve_name
 
+from prep import storage
 from prep.errors import UserError, did_you_mean
 from prep.fingerprint import fingerprint
 from prep.recipe import CodeHash, TransformSettings
@@ -18,6 +19,9 @@ from prep.transforms.user_calls import Caller
 KINDS: dict[str, str] = {
     # Reading pages
     # Choosing documents
+    "url": "prep.transforms.crawl.url:Url",
+    "language": "prep.transforms.crawl.language:Language",
+    "pii": "prep.transforms.crawl.pii:Pii",
     # Quality rules
     # Models
 }
@@ -79,11 +83,7 @@ class BuiltInEntry(Transform):
             raise UserError(f"{key}: {error}") from None
         assert isinstance(pinned, BuiltIn)
         # Stored as converted, and in the order of the fields, so that their spelling changes no manifest.
-        options = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in vars(built).items()
-            if name in settings.options
-        }
+        options = {name: _stored(value) for name, value in vars(built).items() if name in settings.options}
         digest = fingerprint(pinned.version, pinned.identity, versions)
         return cls(TransformSettings(settings.name, kind, options, CodeHash(digest)), pinned, versions)
 
@@ -96,6 +96,13 @@ class BuiltInEntry(Transform):
                     "differ, so install one version on every node."
                 )
         return partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+
+
+def _stored(option: object) -> object:
+    """A manifest is published, so a web address loses its password and its signed query."""
+    if isinstance(option, tuple):
+        return list(map(_stored, option))
+    return storage.shown(option) if isinstance(option, str) else option
 
 
 def _installed(library: str, key: str) -> str:

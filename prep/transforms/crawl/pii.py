@@ -1,0 +1,145 @@
+"""`pii`: replaces e-mail addresses and public IP addresses with fixed stand-ins.
+
+Each pattern begins with the address's `@`, `.` or `:`, which `re` finds far faster than a class of
+characters. What comes before that is read backwards, over a bounded length. So the time is linear.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.arrays import with_columns
+from prep.errors import UserError
+from prep.records import Records
+from prep.transforms.built_in import BuiltIn
+from prep.transforms.crawl.verdicts import kept_values
+
+LONGEST_LOCAL_PART = 256
+CONTEXT_LENGTH = 32
+
+# Latin, Greek and Cyrillic. Chinese or Thai words stand directly beside an address, and are no part of it.
+_LETTER = "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0300-\u052f\u1e00-\u1eff"
+_LOCAL_PART_BACKWARDS = re.compile(rf"(?:[{_LETTER}0-9_%+'-]\.?)*[{_LETTER}0-9_]")
+_LABELS = rf"(?:[{_LETTER}0-9][{_LETTER}0-9-]{{0,62}}+\.){{1,8}}"
+# The first choice stops before a sentence that follows without a space, as in `me@example.com.Thanks`.
+_DOMAIN = re.compile(
+    rf"@(?:{_LABELS}(?:xn--[a-z0-9-]+|[a-z]{{2,}}+|[A-Z]{{2,}}+)(?![{_LETTER}0-9])|{_LABELS}[{_LETTER}]{{2,}})"
+)
+_FILE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".avif", ".js", ".css")
+
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_LAST_OCTETS = re.compile(rf"\.(?<=[0-9]\.){_OCTET}\.{_OCTET}\.{_OCTET}(?![0-9A-Za-z]|\.[0-9])")
+_FIRST_OCTET = re.compile(rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}\Z")
+_BEFORE_A_VERSION = re.compile(
+    r"(?:(?i:(?<![a-z])(?:versions?|ver|v|release|build|revision|rev|patch|firmware|kernel|linux|"
+    r"sections?|chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
+    r"|§\s*|[a-z][=~]=|(?<![\w/.])[A-Z][a-z]\w*/)\Z"  # The last two are `numpy==` and `Chrome/`.
+)
+_BETWEEN_VERSIONS = re.compile(r",? ?(?:and|or|to|through|-|->)? ?")
+_COLONS = re.compile(":[0-9A-Fa-f]{0,4}+:[0-9A-Fa-f:]*+")
+_FIRST_GROUP = re.compile(r"(?<![0-9A-Za-z])[0-9A-Fa-f]{1,4}\Z")
+
+# Listed here, since `is_global` differs between versions of Python.
+_NOT_PUBLIC_V4 = tuple(
+    IPv4Network(network)
+    for network in (
+        *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+        *("192.0.0.0/24", "192.0.2.0/24", "192.168.0.0/16", "198.18.0.0/15", "198.51.100.0/24"),
+        *("203.0.113.0/24", "224.0.0.0/3"),
+    )
+)
+_UNICAST_V6 = IPv6Network("2000::/3")
+_DOCUMENTATION_V6 = IPv6Network("2001:db8::/32"), IPv6Network("3fff::/20")
+
+Places = Iterator[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Pii(BuiltIn):
+    emails: bool = True
+    ips: bool = True
+    email_replacement: str = "email@example.com"
+    ipv4_replacement: str = "192.0.2.1"
+    ipv6_replacement: str = "2001:db8::1"
+
+    def pin(self) -> "Pii":
+        if not (self.emails or self.ips):
+            raise UserError("emails and ips are both false, so it would do nothing. Set it to null instead.")
+        return self
+
+    def load(self) -> Callable[[Records], Records]:
+        def apply(records: Records) -> Records:
+            texts = kept_values(records, "text")
+            masked = [new if text and (new := self.mask(text)) is not text else None for text in texts]
+            changed = pa.array(masked, records["text"].type)
+            return with_columns(records, {"text": pc.coalesce(changed, records["text"])})
+
+        return apply
+
+    def mask(self, text: str) -> str:
+        if self.emails and "@" in text:
+            text = _replaced(text, _emails(text), self.email_replacement)
+        if self.ips:
+            text = _replaced(text, _public_ipv4(text), self.ipv4_replacement)
+            text = _replaced(text, _public_ipv6(text), self.ipv6_replacement)
+        return text
+
+
+def _replaced(text: str, places: Places, stand_in: str) -> str:
+    between, done = [], 0
+    for start, stop in places:
+        between.append(text[done:start])
+        done = stop
+    return stand_in.join([*between, text[done:]]) if between else text
+
+
+def _emails(text: str) -> Places:
+    done = 0
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        local = _LOCAL_PART_BACKWARDS.match(text[max(done, at - LONGEST_LOCAL_PART) : at][::-1])
+        # `logo@2x.png` is a file, and `git@github.com` is nobody.
+        if local and local[0][::-1] != "git" and not domain[0].lower().endswith(_FILE_SUFFIXES):
+            yield at - local.end(), (done := domain.end())
+
+
+def _public_ipv4(text: str) -> Places:
+    version_end = 0
+    for rest in _LAST_OCTETS.finditer(text):
+        if not (first := _FIRST_OCTET.search(text, max(0, rest.start() - 3), rest.start())):
+            continue
+        start, stop = first.start(), rest.end()
+        follows_a_version = version_end and _BETWEEN_VERSIONS.fullmatch(text, version_end, start)
+        if follows_a_version or _BEFORE_A_VERSION.search(text, max(0, start - CONTEXT_LENGTH), start):
+            version_end = stop
+            continue
+        address = IPv4Address(text[start:stop])
+        if not any(address in network for network in _NOT_PUBLIC_V4):
+            yield start, stop
+
+
+def _public_ipv6(text: str) -> Places:
+    for rest in _COLONS.finditer(text):
+        # Without a first group, the colon ends a word, as in `IPv6:2606:4700::1111`.
+        first = _FIRST_GROUP.search(text, max(0, rest.start() - 4), rest.start())
+        start = first.start() if first else rest.start() + 1
+        whole = text[start : rest.end()]
+        # The run may end with a port, with a sentence's colon, or with the first letters of a word.
+        readings = (whole, whole.rpartition(":")[0])
+        if address := next(filter(_is_public_ipv6, readings), None):
+            yield start, start + len(address)
+
+
+def _is_public_ipv6(text: str) -> bool:
+    # Fewer groups are a whole network, or a slice in Python: `values[2000::2]`.
+    if text[4:5] != ":" or sum(map(bool, text.split(":"))) < 3:
+        return False
+    try:
+        address = IPv6Address(text)
+    except ValueError:
+        return False
+    return address in _UNICAST_V6 and not any(address in network for network in _DOCUMENTATION_V6)
