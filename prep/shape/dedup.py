@@ -55,7 +55,7 @@ class SourceParts:
 
 
 @dataclass
-class _Batch:
+class _PartBatch:
     receipts: list[Receipt] = field(default_factory=list)
     """Without their counts, which take most of a receipt's memory and are about to change."""
     records: list[int] = field(default_factory=list)
@@ -66,7 +66,7 @@ class _Batch:
     """What followed the receipts. It matters only if the budget reaches it."""
 
     @classmethod
-    def read(cls, stream: Generator[Receipt], tokens: float) -> "_Batch":
+    def read(cls, stream: Generator[Receipt], tokens: float) -> "_PartBatch":
         batch = cls()
         with closing(stream):
             try:
@@ -115,7 +115,7 @@ class ExactDedup:
         self._last_part_position = self._unused_from
         while True:
             size = max(source.tokens_wanted() * BATCH_MARGIN * read / kept, least)
-            batch = _Batch.read(source.receipts(last), size)
+            batch = _PartBatch.read(source.receipts(last), size)
             if batch.receipts:
                 # A mixture has a budget, so without one this batch is the job's only one.
                 for receipt in self._filter(work, source, batch, math.isinf(size) or bool(batch.error)):
@@ -133,7 +133,7 @@ class ExactDedup:
         self._unused_from = self._last_part_position + records_used
 
     def _filter(
-        self, work: Workspace, source: SourceParts, batch: _Batch, is_last: bool
+        self, work: Workspace, source: SourceParts, batch: _PartBatch, is_last: bool
     ) -> Iterator[Receipt]:
         width, before, unused_from = self.width, self._seen, self._unused_from
         groups = self._new_groups(source, batch)
@@ -167,7 +167,7 @@ class ExactDedup:
                     self._last_part_position, position = position, position + new.counts.records
                     yield replace(old, **vars(new) | {"home": old.home})
 
-    def _new_groups(self, source: SourceParts, batch: _Batch) -> list[Group]:
+    def _new_groups(self, source: SourceParts, batch: _PartBatch) -> list[Group]:
         records, first_rows = np.array(batch.records), source.first_rows(batch.receipts)
         positions = self._next_position + offsets_of(records)
         size = min(KEYS_IN_A_TASK // self.width, records.sum() // FEWEST_TASKS) + 1

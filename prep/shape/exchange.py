@@ -43,7 +43,7 @@ CHECKSUM = struct.Struct("<Q")
 
 
 @dataclass(frozen=True, slots=True)
-class Partitions:
+class FileRanges:
     """Ranges of files, which hold some rows in order. It is false if there are none."""
 
     files: list[str]
@@ -57,14 +57,14 @@ class Partitions:
         ranges = zip(self.files, self.starts, self.stops, strict=True)
         return list(map_ahead(lambda each: read_rows(work, *each), ranges, READS_AT_ONCE))
 
-    def in_tasks(self) -> list["Partitions"]:
+    def in_tasks(self) -> list["FileRanges"]:
         """Divide them, with about as much in each share as one task should hold."""
         sizes = np.maximum(np.subtract(self.stops, self.starts), BYTES_IN_A_TASK // MOST_READS_IN_A_TASK)
         cuts = cut_by_weight(sizes, BYTES_IN_A_TASK)
-        return [Partitions(self.files[cut], self.starts[cut], self.stops[cut]) for cut in cuts]
+        return [FileRanges(self.files[cut], self.starts[cut], self.stops[cut]) for cut in cuts]
 
 
-Buckets = dict[int, Partitions]
+Buckets = dict[int, FileRanges]
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class _Files:
     offsets: Int64s
     """For each file, where its partitions start, and then its size."""
 
-    def partitions(self, number: int) -> Partitions:
+    def partitions(self, number: int) -> FileRanges:
         starts, stops = self.offsets[:, number], self.offsets[:, number + 1]
         used = np.flatnonzero(starts < stops)
-        return Partitions(
+        return FileRanges(
             [self.names[at] for at in used.tolist()], starts[used].tolist(), stops[used].tolist()
         )
 
@@ -198,7 +198,7 @@ def read_rows(work: Workspace, name: str, start: int = 0, stop: int | None = Non
     return pa.ipc.open_stream(data[CHECKSUM.size :]).read_all()
 
 
-def gather(work: Workspace, partitions: Partitions) -> pa.Table:
+def gather(work: Workspace, partitions: FileRanges) -> pa.Table:
     return concat(partitions.read(work))
 
 

@@ -27,7 +27,7 @@ from prep.parts.part import Part
 from prep.parts.receipt import Receipt
 from prep.parts.workspace import Workspace
 from prep.records import DUPLICATE, NEAR_DUPLICATE, notes_of
-from prep.shape.exchange import BUCKET, Partitions, bucket_of, gather, read_rows, write_rows
+from prep.shape.exchange import BUCKET, FileRanges, bucket_of, gather, read_rows, write_rows
 from prep.threads import map_ahead
 from prep.transforms.hashes import BANDS, HASH_HIGH, HASH_LOW
 
@@ -132,7 +132,7 @@ class KeyMatcher:
     is_last: bool
     """Whether no batch can follow, so that the keys need not be stored."""
 
-    def __call__(self, work: Workspace, task: tuple[int, Partitions]) -> pa.Table:
+    def __call__(self, work: Workspace, task: tuple[int, FileRanges]) -> pa.Table:
         bucket, partitions = task
         seen = self.before.read(work, bucket, self.after.bucket_count)
         seen = seen.filter(np.asarray(seen["number"]) < self.unused_from * self.width)
@@ -147,7 +147,7 @@ class KeyMatcher:
 
 
 def name_originals(
-    width: int, group_positions: Int64s, work: Workspace, task: tuple[Group, Partitions]
+    width: int, group_positions: Int64s, work: Workspace, task: tuple[Group, FileRanges]
 ) -> pa.Table:
     """A group gets each document's `detail` only once, however many of its keys match that document."""
     group, partitions = task
@@ -161,7 +161,7 @@ def name_originals(
 
 
 def drop_copies(
-    width: int, key: str, rule: SplitRule, work: Workspace, task: tuple[Group, Partitions]
+    width: int, key: str, rule: SplitRule, work: Workspace, task: tuple[Group, FileRanges]
 ) -> list[Receipt]:
     """The receipts' `home` is left for the driver to fill in."""
     group, partitions = task

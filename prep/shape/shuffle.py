@@ -19,7 +19,7 @@ from prep.parts.spans import Span, count_tokens
 from prep.parts.volume import Room, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle, SplitName
-from prep.shape.exchange import BUCKET, Exchange, Partitions, bucket_of, exchange_room, gather
+from prep.shape.exchange import BUCKET, Exchange, FileRanges, bucket_of, exchange_room, gather
 from prep.shape.windows import Window, read_window, windows
 
 TOKENS_IN_A_WINDOW = 1 << 25
@@ -62,7 +62,7 @@ def _ranked(seed: tuple[object, ...], bucket_count: int, work: Workspace, window
     return with_columns(documents, {"rank": ranks, BUCKET: bucket_of(ranks, bucket_count)})
 
 
-def sort_bucket(rule: SplitRule, home: SplitName, work: Workspace, bucket: Partitions) -> Receipt:
+def sort_bucket(rule: SplitRule, home: SplitName, work: Workspace, bucket: FileRanges) -> Receipt:
     def in_order() -> pa.Table:
         documents = gather(work, bucket)
         return documents.drop_columns(["rank", BUCKET]).take(np.argsort(np.asarray(documents["rank"])))
