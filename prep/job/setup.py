@@ -15,6 +15,8 @@ from prep.runner import Runner
 from prep.write.step import mask_task
 
 StartRunner = Callable[[Execution], AbstractContextManager[Runner]]
+MOST_BLOCKS_FOR_THE_DRIVER = 2000
+"""A larger job's scratch is emptied by its workers, before they go. `clean_up` then finds little."""
 
 
 @contextmanager
@@ -38,6 +40,9 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
         runner.on_other_nodes(check)
         dtype = narrowest_dtype(job.tokenizer.id_limit).name
         yield Workspace(fingerprint, job.scratch, check, dtype, runner, progress)
+        if sum(len(source.blocks) for source in job.sources) > MOST_BLOCKS_FOR_THE_DRIVER:
+            job.lease.check()
+            job.scratch.sweep(fingerprint, job.execution.keep_scratch, runner)
 
 
 def _reusable_work(job: Job) -> Iterator[str]:

@@ -7,20 +7,20 @@ a file that is on another's list.
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from prep import storage
 from prep.fingerprint import FINGERPRINT_LENGTH, fingerprint
+from prep.runner import Runner, ThreadRunner
 from prep.storage.local import UNFINISHED_SUFFIX
 
 DEFAULT_FOLDER = ".scratch"
 OWN_FOLDER = "shardmill-scratch"
 LISTS = "jobs"
 IN_USE, KEPT = ".in-use", ".kept"
-_OUR_FILES = re.compile(
-    rf"/[0-9a-f]{{2}}/([0-9a-f]{{{FINGERPRINT_LENGTH}}}[^/]+|[^/]+{re.escape(UNFINISHED_SUFFIX)})"
-)
+FOLDERS_AT_ONCE = 16
+_OUR_FILES = re.compile(rf"[0-9a-f]{{{FINGERPRINT_LENGTH}}}[^/]+|[^/]+{re.escape(UNFINISHED_SUFFIX)}")
 """Only these are ever removed: a user may have a `.scratch` of their own, or have linked it elsewhere."""
 
 
@@ -44,8 +44,11 @@ class Scratch:
         return self.file(name, "part")
 
     def file(self, name: str, suffix: str) -> str:
-        """`name` begins with a fingerprint. Its first digits name a subfolder, so that none grows huge."""
-        return storage.join(self.uri, name[:2], f"{name}.{suffix}")
+        """`name` begins with a fingerprint. Its last one chooses a subfolder, so that none grows huge."""
+        last = name.rpartition("-")[2]
+        return storage.join(
+            self.uri, (last if len(last) == FINGERPRINT_LENGTH else name)[:2], f"{name}.{suffix}"
+        )
 
     def begin(self, job: str, reusable: Callable[[], Iterable[str]], keep: bool) -> None:
         """List what this run uses. `reusable` gives the fingerprints of work that other jobs can share."""
@@ -59,37 +62,41 @@ class Scratch:
 
     def discard(self, fingerprints: Collection[str]) -> None:
         """Remove all the work that is stored under these fingerprints, whoever has kept it."""
-        storage.delete([uri for uri, owner in self._files() if owner in fingerprints])
+        self._sweep(_Unwanted(fingerprints, fingerprints), ThreadRunner(FOLDERS_AT_ONCE))
 
-    def end(self, job: str, keep: bool) -> None:
+    def sweep(self, job: str, keep: bool, runner: Runner) -> None:
         """Remove what the run has stored, except for kept parts, and what its killed writers have left."""
         if not self.is_shared:
-            storage.delete(
-                [uri for uri, owner in self._files() if not keep or owner == job or _is_unfinished(uri)]
-            )
-            self._remove_empty_folders()
+            self._sweep(_Unwanted({job} if keep else None, None), runner)
             return
-        lists = {posixpath.basename(entry.uri) for entry in storage.list_files(self._list_uri())}
-        own = {name for name in lists if self.user in name and not name.endswith(KEPT)}
-        others = [name for name in lists - own if name.endswith(IN_USE)]
-        free = self._unlisted(self._read_list(self.user + IN_USE), others)
+        lists = self._lists()
+        free = self._unlisted(self._read_list(self.user + IN_USE), self._of_other_runs(lists))
         unwanted = self._unlisted(free, [name for name in lists if name.endswith(KEPT)])
+        self._sweep(_Unwanted(unwanted, free), runner)
+
+    def end(self, job: str, keep: bool) -> None:
+        """Sweep on the driver, and then remove the run's list and the empty folders."""
+        self.sweep(job, keep, ThreadRunner(FOLDERS_AT_ONCE))
+        lists = self._lists() if self.is_shared else []
         storage.delete(
-            [uri for uri, owner in self._files() if owner in (free if _is_unfinished(uri) else unwanted)]
+            [self._list_uri(name) for name in lists if self.user in name and not name.endswith(KEPT)]
         )
-        storage.delete([self._list_uri(name) for name in own])
-        if not others:  # Another job may be about to write to a folder that it has just made.
-            self._remove_empty_folders(self._list_uri())
+        if not self._of_other_runs(lists):  # One may be about to write to a folder that it has just made.
+            folder_of_lists = [self._list_uri()] if self.is_shared else []
+            storage.remove_if_empty([*self._subfolders(), *folder_of_lists, self.uri])
 
-    def _remove_empty_folders(self, *also: str) -> None:
-        subfolders = (storage.join(self.uri, f"{at:02x}") for at in range(256))
-        storage.remove_if_empty([*subfolders, *also, self.uri])
+    def _sweep(self, unwanted: "_Unwanted", runner: Runner) -> None:
+        """Each task lists one subfolder, so that no process holds the names of all files."""
+        list(runner.map(_Unwanted.remove_from, unwanted, self._subfolders()))
 
-    def _files(self) -> Iterator[tuple[str, str]]:
-        """Yield each file, with the fingerprint that it is stored under."""
-        for entry in storage.list_files(self.uri):
-            if _OUR_FILES.fullmatch(entry.uri.removeprefix(self.uri)):
-                yield entry.uri, posixpath.basename(entry.uri).lstrip(".")[:FINGERPRINT_LENGTH]
+    def _subfolders(self) -> list[str]:
+        return [storage.join(self.uri, f"{at:02x}") for at in range(256)]
+
+    def _lists(self) -> list[str]:
+        return [posixpath.basename(entry.uri) for entry in storage.list_files(self._list_uri())]
+
+    def _of_other_runs(self, lists: Iterable[str]) -> list[str]:
+        return [name for name in lists if name.endswith(IN_USE) and self.user not in name]
 
     def _list_uri(self, *name: str) -> str:
         return storage.join(self.uri, LISTS, *name)
@@ -106,5 +113,18 @@ class Scratch:
         return fingerprints
 
 
-def _is_unfinished(uri: str) -> bool:
-    return uri.endswith(UNFINISHED_SUFFIX)
+@dataclass(frozen=True)
+class _Unwanted:
+    """The fingerprints whose whole files are to go, and those whose unfinished files are. None means all."""
+
+    whole: Collection[str] | None
+    unfinished: Collection[str] | None
+
+    def remove_from(self, folder: str) -> None:
+        uris = (entry.uri for entry in storage.list_files(folder))
+        storage.delete([uri for uri in uris if self._includes(uri.removeprefix(f"{folder}/"))])
+
+    def _includes(self, name: str) -> bool:
+        owners = self.unfinished if name.endswith(UNFINISHED_SUFFIX) else self.whole
+        is_owned = owners is None or name.lstrip(".")[:FINGERPRINT_LENGTH] in owners
+        return is_owned and bool(_OUR_FILES.fullmatch(name))
