@@ -36,8 +36,11 @@ class RunningCluster:
 
 @contextlib.contextmanager
 def running_cluster(**head):
+    from ray._common.utils import get_default_ray_temp_dir
     from ray.cluster_utils import Cluster
 
+    # Whatever its `temp_dir`, the cluster writes its address to this folder, and does not create it.
+    Path(get_default_ray_temp_dir()).mkdir(exist_ok=True)
     # A submitted job finds its cluster by a file in this folder. A shared one could name another test's.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
         options = {"num_cpus": 2, "include_dashboard": False, "temp_dir": folder, **NODE, **head}
