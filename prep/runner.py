@@ -6,16 +6,16 @@ This module has the interface, and the runner behind `execution.mode=inline`. Ra
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property, partial
 from glob import glob
 from importlib.util import find_spec
-from threading import get_ident
-from typing import Generic, Protocol, TypeVar
+from threading import Lock, get_ident
+from typing import Any, Generic, Protocol, TypeVar
 
 from prep.errors import JobError, UserError
 from prep.numerals import plural
 from prep.recipe import Device
-from prep.threads import chain_ahead
+from prep.threads import chain_ahead, check_cancelled
 
 DEFAULT_THREADS = 2
 """Each thread needs as much memory as a Ray worker. `execution.workers` sets another number."""
@@ -26,17 +26,19 @@ Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Outcome = TypeVar("Outcome", covariant=True)
-MakeWorker = Callable[[], Callable[[Item], Iterable[Result]]]
+MakeWorker = Callable[..., Callable[[Item], Iterable[Result]]]
+"""It takes no argument, or a `Client` if the pool has a `Service`."""
+_LOADING_A_SERVICE = Lock()
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a background task asks for."""
+    """What a background task or a service asks for."""
 
     name: str
     """The config group that holds these settings, for messages."""
     device: Device
-    """`auto` takes a GPU only if one is free now. `gpu` waits for one."""
+    """`gpu` waits for one. With `auto`, a task takes one if it is free now, and a service if there is any."""
     gpu_wait_seconds: int
 
     def no_gpu_error(self) -> UserError:
@@ -65,6 +67,49 @@ class WorkerNeeds:
 
 
 ONE_CPU = WorkerNeeds()
+
+
+@dataclass(frozen=True)
+class Service:
+    """A function that a pool's workers call, and that has workers of its own: a model on a GPU, say."""
+
+    load: Callable[[Device], Callable[[Any], Any]]
+    """Gets `cpu` or `gpu`, and is not called before the first request. A request may be made again."""
+    resources: Resources
+
+
+class Client(Protocol):
+    @property
+    def device(self) -> Device:
+        """Where the service runs: `cpu` or `gpu`."""
+
+    def __call__(self, requests: Sequence[Any]) -> list[Any]:
+        """Return the service's answers, in order."""
+
+
+class LocalClient:
+    """Runs a service in this process, on a GPU if it allows one and torch finds one. Threads may share it."""
+
+    def __init__(self, service: Service, threads: int = 1) -> None:
+        self._service, self._threads = service, threads
+
+    @cached_property
+    def device(self) -> Device:
+        resources = self._service.resources
+        return "gpu" if resources.device != "cpu" and has_cuda(resources.name) else "cpu"
+
+    @cached_property
+    def _function(self) -> Callable[[Any], Any]:
+        return self._service.load(self.device)
+
+    def __call__(self, requests: Sequence[Any]) -> list[Any]:
+        def answer(request: object) -> list[Any]:
+            check_cancelled()
+            with _LOADING_A_SERVICE:
+                function = self._function
+            return [function(request)]
+
+        return list(chain_ahead(answer, requests, self._threads if self.device == "cpu" else 1))
 
 
 class Pending(Protocol[Outcome]):
@@ -104,12 +149,13 @@ class Runner(Protocol):
         may_stop_early: bool,
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
+        service: Service | None = None,
     ) -> Generator[Result]:
         """Give the items to workers that hold state, such as a loaded tokenizer. Yield all results in order.
 
         A worker's error is raised in its turn, after all earlier results. A worker may get an item again,
         and must then give as many results. Closing the generator stops the work; if the caller may do that
-        early, the pool works only a little ahead of it.
+        early, the pool works only a little ahead of it. The service ends with the pool.
         """
 
     def start(
@@ -154,8 +200,13 @@ class ThreadRunner:
         may_stop_early: bool,
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
+        service: Service | None = None,
     ) -> Generator[Result]:
         needs.check_this_machine()
+        if service:
+            if service.resources.device == "gpu" and not has_cuda(service.resources.name):
+                raise service.resources.no_gpu_error()
+            make_worker = partial(make_worker, LocalClient(service, self._threads))
         worker_of = cache(lambda thread: make_worker())
         threads = self._threads if is_thread_safe else 1
         return chain_ahead(lambda item: worker_of(get_ident())(item), items, threads)

@@ -1,5 +1,6 @@
 """Tells a lost node from a worker that died by itself. Only the second can be the fault of the data."""
 
+from collections import Counter
 from typing import Any
 
 import ray
@@ -30,6 +31,19 @@ def _nodes() -> list[dict[str, Any]]:
 
 def nodes_with_cpus() -> set[str]:
     return {node["NodeID"] for node in _nodes() if node["Alive"] and node["Resources"].get("CPU")}
+
+
+def count_on_nodes(resource: str) -> Counter[str]:
+    """Return how many CPUs or GPUs each living node has, whether or not they are in use."""
+    living = (node for node in _nodes() if node["Alive"])
+    return Counter({node["NodeID"]: int(node["Resources"].get(resource, 0)) for node in living})
+
+
+def is_node_lost(node: str) -> bool:
+    """Call this when a worker is lost whose node is known."""
+    if node not in _dead_nodes():
+        _ping_nodes()
+    return node in _dead_nodes()
 
 
 def has_node_for(needs: WorkerNeeds) -> bool:

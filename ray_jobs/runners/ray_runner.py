@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
@@ -16,10 +16,22 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from prep.errors import JobError, UserError
 from prep.recipe import Device
-from prep.runner import ONE_CPU, Item, MakeWorker, Pending, Resources, Result, Shared, WorkerNeeds
+from prep.runner import (
+    ONE_CPU,
+    Item,
+    LocalClient,
+    MakeWorker,
+    Pending,
+    Resources,
+    Result,
+    Service,
+    Shared,
+    WorkerNeeds,
+)
 from ray_jobs.runners import ray_internals
 from ray_jobs.runners.losses import NO_CPUS, Tries, has_node_for, nodes_with_cpus
 from ray_jobs.runners.notices import sending_notices
+from ray_jobs.runners.service import serving
 
 TASKS_QUEUED_FOR_A_CPU = 4
 GROWTH = 2
@@ -68,6 +80,7 @@ class RayRunner:
         may_stop_early: bool,
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
+        service: Service | None = None,
     ) -> Generator[Result]:
         from ray_jobs.runners.pool import RestartingPool  # Ray Data takes a while to import.
 
@@ -83,10 +96,15 @@ class RayRunner:
                 "GPU": GROWTH * _resources().get("GPU", needs.gpus),
             }
 
-        with (
-            nullcontext() if self.can_grow else ray_internals.without_statistics_actors(),
-            ray_internals.with_resources(most_resources),
-        ):
+        with ExitStack() as stack:
+            if service and needs.gpus:  # The workers hold the GPUs, so the service would wait for ever.
+                make_worker = partial(make_worker, LocalClient(service))
+            elif service:
+                client = stack.enter_context(serving(service, self.most_workers, self.can_grow))
+                make_worker = partial(make_worker, client)
+            if not self.can_grow:
+                stack.enter_context(ray_internals.without_statistics_actors())
+            stack.enter_context(ray_internals.with_resources(most_resources))
             size = partial(self._pool_size, needs)
             yield from RestartingPool(make_worker, items, size, may_stop_early, needs).results()
 
