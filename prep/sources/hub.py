@@ -29,8 +29,11 @@ def pin_paths(paths: Sequence[str], revision: str | None) -> tuple[list[str], di
     return pinned, {root.repository: commit for root, commit in commits.items()}
 
 
-def dataset_files(source: Source) -> tuple[list[SourceFile], dict[str, str]]:
-    """Return the files of `source.dataset`'s config and split, and the commit that they belong to."""
+def dataset_files(source: Source, fallbacks: Sequence[str] = ()) -> tuple[list[SourceFile], dict[str, str]]:
+    """Return the files of `source.dataset`'s config and split, and the commit that they belong to.
+
+    With `fallbacks`, a missing split is replaced by the first of those that exists, or by the only one.
+    """
     if not source.dataset or not HubPath.is_repository(source.dataset):
         raise UserError(
             f"source.dataset={source.dataset} is not a Hub name, OWNER/NAME. For files, set source.path."
@@ -42,6 +45,9 @@ def dataset_files(source: Source) -> tuple[list[SourceFile], dict[str, str]]:
     with explaining_loader(root.uri), _without_bars():
         builder = root.ask(lambda _: _builder(root, source.config))
     splits = {str(split): uris for split, uris in builder.config.data_files.items()}
+    if fallbacks and source.split not in splits:
+        usable = [name for name in fallbacks if name in splits] or (list(splits) if len(splits) == 1 else [])
+        source = replace(source, split=usable[0]) if usable else source
     if source.split not in splits:
         raise UserError(
             f"source.split: {source.dataset} has no split {source.split!r}, only {', '.join(splits)}."
