@@ -105,6 +105,7 @@ output:
   val_name: null
   digits: 3
   numbering: by_split
+  dropped: none
   overwrite: false
   trainer: []
 

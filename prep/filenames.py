@@ -10,6 +10,8 @@ SAVED_TOKENIZER = "tokenizer/tokenizer.json"
 SAVED_SENTENCEPIECE = "tokenizer/tokenizer.model"
 INDEX_PREFIX = "index/documents-"
 INDEX_NAMES = rf"{INDEX_PREFIX}\d+\.parquet"
+DROPPED = "dropped"
+DROPPED_NAMES = rf"{DROPPED}/records-\d+\.parquet"
 COPY_NAMES = r"data-[0-9a-f]{32}\.arrow"
 """In the index and the manifest, these stand for data that was given in Python."""
 
@@ -20,4 +22,12 @@ def copy_name(sha256: str) -> str:
 
 def index_name(number: int, shards: int) -> str:
     """Shards are numbered from validation's first to train's last."""
-    return f"{INDEX_PREFIX}{number:0{max(3, len(str(shards - 1)))}}.parquet"
+    return _numbered(INDEX_PREFIX, number, shards)
+
+
+def dropped_name(number: int, files: int) -> str:
+    return _numbered(f"{DROPPED}/records-", number, files)
+
+
+def _numbered(prefix: str, number: int, count: int) -> str:
+    return f"{prefix}{number:0{max(3, len(str(count - 1)))}}.parquet"

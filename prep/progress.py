@@ -1,7 +1,8 @@
 """How far a job has come and where its time went. The terminal shows it."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 STEP_TITLES = {
@@ -14,6 +15,7 @@ STEP_TITLES = {
     "pack": "Packing",
     "plan": "Planning",
     "write": "Writing shards",
+    "dropped": "Listing dropped records",
     "mask": "Building the mask",
     "publish": "Publishing",
     "push": "Pushing to the Hub",
@@ -51,11 +53,22 @@ class Progress:
     def __init__(self) -> None:
         self.step = Step("resolve")
         self.totals: Counter[str] = Counter()
+        self.funnel_seconds: dict[str | None, dict[str, float]] = defaultdict(dict)
+        """By source, and by step of its funnel."""
         self._seconds: dict[str, float] = {}
 
     def begin(self, name: str) -> None:
         ended, self.step = self.step, Step(name)
         self._seconds[ended.name] = self._seconds.get(ended.name, 0) + self.step.started - ended.started
+
+    def seconds_in(self, name: str) -> float:
+        running = time.monotonic() - self.step.started if self.step.name == name else 0
+        return self._seconds.get(name, 0) + running
+
+    def add_to_funnel(self, source: str | None, seconds: Mapping[str, float]) -> None:
+        totals = self.funnel_seconds[source]
+        for step, more in seconds.items():
+            totals[step] = totals.get(step, 0) + more
 
     def statistics(self) -> dict[str, object]:
         """Return the figures for `run.json`."""

@@ -23,6 +23,7 @@ CodeHash = NewType("CodeHash", str)
 
 Frame = Literal["eos", "bos", "both", "none", "tokenizer"]
 CsvQuotes = Literal["doubled", "backslash", "none"]
+Dropped = Literal["none", "sample", "all"]
 Device = Literal["auto", "cpu", "gpu"]
 SplitName = Literal["val", "train"]
 SPLITS: tuple[SplitName, ...] = ("val", "train")
@@ -196,6 +197,7 @@ class OutputSettings:
     val_name: str | None = None
     digits: Count = Count(3)
     numbering: Literal["by_split", "continuous"] = "by_split"
+    dropped: Dropped = "none"
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 
 from prep.arrays import Int64s, concat, regroup, with_columns
 from prep.encode.documents import DocumentEncoder, EncodedRecords
+from prep.encode.texts import TextKeeping
 from prep.fingerprint import fingerprint, permutation
 from prep.layout.splits import SplitRule
 from prep.parts import part as part_format
+from prep.parts.funnel import DEDUP, ENTERED, READ, TOKENIZE
 from prep.parts.part import DamagedPartError, Part, Reading
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
@@ -27,6 +29,7 @@ from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
 from prep.transforms.pipeline import TransformPipeline, naming_record
+from prep.transforms.tracing import Tracer
 
 BLOCKS_IN_A_PART = 4
 """A block whose text is over this many times `block_bytes`, such as a large .gz, becomes several parts."""
@@ -52,6 +55,7 @@ class Encoding:
     """It makes the receipts, and has no effect on the parts."""
     signatures: tuple[Transform, ...]
     """Their columns go into a second table over a part's payloads. So they can be added to a kept part."""
+    texts: TextKeeping
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -63,6 +67,7 @@ class Encoding:
             [(type(each).__name__, each.version, each.reads) for each in self.pipeline.transforms],
             self.shuffle.seed if self.shuffle.mode == "block" else None,
             (tokenizer.definition.sha256, tokenizer.before, tokenizer.after, tokenizer.special_text),
+            self.texts,
         )
 
     def key(self, block: Block) -> str:
@@ -82,10 +87,11 @@ class BlockEncoder:
     def __init__(self, encoding: Encoding, work: Workspace) -> None:
         self._encoding, self._work = encoding, work
         self._check_storage_once = cache(work.check_shared_storage)
+        self._tracer = Tracer(whole_texts=encoding.texts.mode != "none")
 
     @cached_property
     def _transform(self) -> Callable[[pa.Table], pa.Table]:
-        return self._encoding.pipeline.load()
+        return self._encoding.pipeline.load(self._tracer)
 
     @cached_property
     def _encode_documents(self) -> DocumentEncoder:
@@ -104,7 +110,12 @@ class BlockEncoder:
             name = self._encoding.signed(f"{key}-{number}")
             receipt = self._encoding.rule.receipt(name, part.records, block.split)
             yield BlockReceipt(
-                **vars(receipt), block=block.index, number=number, reading=part.reading, reused=reused
+                **vars(receipt),
+                block=block.index,
+                number=number,
+                reading=part.reading,
+                reused=reused,
+                seconds=self._tracer.take_seconds(),
             )
 
     def _parts(self, block: Block, key: str) -> Iterator[tuple[Part, bool]]:
@@ -154,13 +165,25 @@ class BlockEncoder:
 
         limit = BLOCKS_IN_A_PART * pipeline.source.block_bytes
         # Small files' records are joined first, since each transform costs a little for each table.
-        for records in regroup(map(transformed, _joined(tables())), weights_of, limit):
-            is_last = bool(weights_of(records).sum() < limit)
+        batches = map(transformed, self._tracer.timing_each(READ, _joined(tables())))
+        for records in regroup(batches, self._weights, limit):
+            is_last = bool(self._weights(records).sum() < limit)
             yield records, Reading(is_last, rows, stored_bytes)
             if is_last:
                 return
             stored_bytes = 0
         yield None, Reading(True, rows, stored_bytes)
+
+    def _weights(self, records: pa.Table) -> Int64s:
+        """Texts for `output.dropped` count too, unless the parts' boundaries decide the documents' order."""
+        encoding, weights = self._encoding, weights_of(records)
+        if (
+            encoding.texts.mode == "none"
+            or encoding.shuffle.mode == "block"
+            or ENTERED not in records.column_names
+        ):
+            return weights
+        return np.maximum(weights, np.asarray(pc.binary_length(records[ENTERED]).fill_null(0)))
 
     def _shuffled(self, block: Block, number: int, records: pa.Table | None) -> pa.Table | None:
         shuffle = self._encoding.shuffle
@@ -179,7 +202,9 @@ class BlockEncoder:
         part = found if found and is_stored else self._make(block, records, reading, name)
         table = part.records
         if records is not None:
-            signed = concat([self._sign(pa.Table.from_batches([run])) for run in records.to_batches()])
+            sign = self._sign
+            with self._tracer.timing(DEDUP):
+                signed = concat([sign(pa.Table.from_batches([run])) for run in records.to_batches()])
             table = with_columns(table, columns_under(KEY_PREFIX, signed))
         return part.store_with_table(self._work.scratch.part(self._encoding.signed(name)), table), is_stored
 
@@ -193,14 +218,25 @@ class BlockEncoder:
         ]
         return Part.store(
             self._work.scratch.part(name),
-            concat([batch.records for batch in batches]),
+            self._encoding.texts.as_stored(
+                concat([batch.records for batch in batches]), block.slices[0].start
+            ),
             replace(reading, reference_bytes=sum(batch.reference_bytes for batch in batches)),
         )
 
     def _encode(self, block: Block, records: pa.Table) -> EncodedRecords:
         check_cancelled()
         with naming_record(block, records, self._encoding.pipeline.source):
-            return self._encode_documents(records)
+            return encode_traced(self._encode_documents, self._tracer, self._encoding.texts, records)
+
+
+def encode_traced(
+    encode: DocumentEncoder, tracer: Tracer, texts: TextKeeping, records: pa.Table
+) -> EncodedRecords:
+    with tracer.timing(TOKENIZE):
+        encoded = encode(records)
+    traced = tracer.follow(TOKENIZE, records, encoded.records)
+    return replace(encoded, records=texts.add_documents(traced, records["text"]))
 
 
 def _was_made_from(part: Part, records: pa.Table | None) -> bool:

@@ -8,7 +8,9 @@ from functools import partial
 from itertools import islice
 
 from prep.encode.blocks import BlockEncoder, Encoding
+from prep.encode.texts import TextKeeping
 from prep.errors import JobError
+from prep.parts.funnel import BUDGET
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
 from prep.resolve.sources import ResolvedSource
@@ -20,8 +22,20 @@ from prep.sources.row_numbers import describe_block
 def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
     tokenizer = replace(job.tokenizer, files={})  # Workers need only its definition.
     return Encoding(
-        source.pipeline, job.recipe.shuffle, tokenizer, job.engine, source.rule, source.signatures
+        source.pipeline,
+        job.recipe.shuffle,
+        tokenizer,
+        job.engine,
+        source.rule,
+        source.signatures,
+        text_keeping(job, source),
     )
+
+
+def text_keeping(job: Job, source: ResolvedSource) -> TextKeeping:
+    # A budget that ends the reading drops nothing: it leaves the rest unread.
+    later = set(job.later_steps(source)) - ({BUDGET} if source.may_stop_early else set())
+    return TextKeeping(job.recipe.output.dropped, of_documents=job.lists_dropped and bool(later))
 
 
 class Encoder:
@@ -48,7 +62,7 @@ class Encoder:
                 for receipt in islice(pool, after.number + 1 if after else 0, None):
                     self._show_progress(source, receipt)
                     self._on_receipt()
-                    yield receipt
+                    yield replace(receipt, seconds=None)  # A corpus filter may hold many receipts.
         except WorkersDiedError as error:
             raise JobError(
                 f"Each worker that took {describe_block(blocks[error.position], settings)} died "
@@ -62,6 +76,7 @@ class Encoder:
             bytes=reading.stored_bytes, tokens=counts.tokens, documents=counts.documents
         )
         progress.totals["parts_reused" if receipt.reused else "parts_encoded"] += 1
+        progress.add_to_funnel(source.name, receipt.seconds or {})
         progress.totals["text_bytes_by_reference"] += reading.reference_bytes
         progress.totals["text_bytes_in_parts"] += counts.text_bytes
         shares = [

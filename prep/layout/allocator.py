@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from prep.arrays import offsets_of, with_columns
 from prep.layout.splits import SplitRule
+from prep.parts.funnel import BUDGET, LOST_PREFIX
 from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import LoadRecords, Span
 from prep.recipe import Budget, SplitName
@@ -64,4 +65,7 @@ class SplitAllocator:
         records = records.slice(0, count)
         share = shortened / np.maximum(np.asarray(records["tokens"]), 1)
         text_bytes = (np.asarray(records["text_bytes"]) * share).astype(np.int64)
-        return with_columns(records, {"tokens": shortened, "text_bytes": text_bytes})
+        lost = np.asarray(records["text_bytes"]) - text_bytes
+        return with_columns(
+            records, {"tokens": shortened, "text_bytes": text_bytes, LOST_PREFIX + BUDGET: lost}
+        )

@@ -50,7 +50,8 @@ class ShardNames:
                 "No part of it may be empty, begin with a dot or hold a backslash."
             )
         path = PurePosixPath(self._name(split, "0") + self._suffix)
-        if _RESERVED.fullmatch(top := path.parts[0]):
+        top = path.parts[0]
+        if _RESERVED.fullmatch(top) or (top.lower() == filenames.DROPPED and self.output.dropped != "none"):
             raise UserError(f"{setting} uses {top}, which the output needs for itself. Choose another name.")
         for folder in map(str, path.parents):
             if self.could_name(folder):

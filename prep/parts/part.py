@@ -33,7 +33,7 @@ from prep.records import BY_TOKEN_PREFIX, PAYLOAD_PREFIX, columns_under
 from prep.storage.ranged import CHEAPER_THAN_A_REQUEST
 from prep.threads import map_ahead
 
-VERSION = 3
+VERSION = 4
 """It goes into every part's name. Raise it when the same input would give other bytes."""
 PREFIX = struct.Struct("<QQ")
 """The table's size and checksum."""

@@ -1,7 +1,7 @@
 """A receipt: the few numbers about a part that the driver needs in order to plan."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s
+from prep.parts.funnel import Funnel
 from prep.parts.part import Reading
 from prep.recipe import SplitName
 from prep.records import NOTE_PREFIX, UNREADABLE, notes_of
@@ -21,6 +22,7 @@ class Counts:
     text_bytes: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+    funnel: Funnel = field(default_factory=Funnel, compare=False)
 
     @classmethod
     def of(cls, records: pa.Table) -> "Counts":
@@ -34,6 +36,7 @@ class Counts:
             text_bytes=total("text_bytes"),
             dropped=Counter({reason["values"]: reason["counts"] for reason in reasons}),
             notes=+Counter({name.removeprefix(NOTE_PREFIX): total(name) for name in notes_of(records)}),
+            funnel=Funnel.of(records),
         )
 
     @classmethod
@@ -84,6 +87,8 @@ class BlockReceipt(Receipt):
     reading: Reading
     reused: bool
     """Whether an earlier run had stored the part."""
+    seconds: Mapping[str, float] | None = None
+    """What the worker spent on each step of the funnel. A part holds no times, so that its bytes repeat."""
 
 
 Resumable = Callable[[Any], Generator[Receipt]]

@@ -115,9 +115,13 @@ class Origins:
             for piece, rows in self._work.runner.map(count_rows, self._source, uncounted):
                 self._row_numbers.learn(piece, rows)
 
+    def first_row(self, part: str) -> int:
+        """Return what to add to the row numbers of a part that has been noted."""
+        piece = self._unnumbered.get(part)
+        return self._row_numbers.first_row(piece) if piece else 0
+
     def with_true_rows(self, span: Span) -> Span:
-        piece = self._unnumbered.get(span.part)
-        return replace(span, first_row=self._row_numbers.first_row(piece)) if piece else span
+        return replace(span, first_row=first_row) if (first_row := self.first_row(span.part)) else span
 
     def skips(self, counts: Counts) -> list[Skips]:
         """Return where the skipped records are. Raise if they are too large a share of those read."""

@@ -6,14 +6,18 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import tee
 
 from prep.errors import UserError
 from prep.layout.allocator import SplitAllocator
 from prep.layout.splits import NoSplit
+from prep.output.dropped import SAMPLE_SIZE
+from prep.parts.funnel import DEDUP
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
+from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe, Split
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.dedup import SourceParts, corpus_filter
@@ -21,6 +25,8 @@ from prep.shape.shuffle import shuffled
 
 REASONS = {"over_budget": "The budget was already full", "partial_row": "In a split's last, partial row"}
 """Why the plan step itself drops documents, with an explanation for the report."""
+OVER_BUDGET_LISTED = {"none": 0, "sample": SAMPLE_SIZE, "all": math.inf}
+"""For each `output.dropped`. They are in random order, so the first ones will do for a sample."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class SourceResult:
     skips: list[Skips] = field(default_factory=list)
     repeats: list[Span] = field(default_factory=list)
     """The further passes over its train documents that fill its share of a mixture."""
+    trail: Trail = field(default_factory=Trail)
 
 
 class SourcePlanner:
@@ -38,35 +45,44 @@ class SourcePlanner:
 
     def __init__(self, recipe: Recipe, work: Workspace) -> None:
         self._shuffle, self._filter, self._work = recipe.shuffle, corpus_filter(recipe.dedup), work
+        self._dropped = recipe.output.dropped
 
     def take(self, source: ResolvedSource, receipts: Resumable) -> SourceResult:
+        trail, progress = Trail(), self._work.progress
+        dedup_before = progress.seconds_in("dedup")
         with naming_source(source.name):
-            allocator, skips = self._allocate(source, receipts)
+            allocator, skips = self._allocate(source, receipts, trail)
+        progress.add_to_funnel(source.name, {DEDUP: progress.seconds_in("dedup") - dedup_before})
         repeats = _repeats(source, allocator, self._work.records) if source.name else []
-        return SourceResult(source.name, allocator, skips, repeats)
+        return SourceResult(source.name, allocator, skips, repeats, trail)
 
-    def _allocate(self, source: ResolvedSource, receipts: Resumable) -> tuple[SplitAllocator, list[Skips]]:
+    def _allocate(
+        self, source: ResolvedSource, receipts: Resumable, trail: Trail
+    ) -> tuple[SplitAllocator, list[Skips]]:
         work = self._work
         allocator = SplitAllocator(source.rule, source.budget, work.records)
         origins = Origins(source.settings, source.blocks, work)
         everything = None
         if self._shuffle.mode == "global":
             everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
-            _fill(everything, receipts(None), origins)
-            receipts = partial(_going_on, in_new_order := self._shuffled(everything, source))
+            _fill(everything, receipts(None), origins, trail)
+            for_budget, again = tee(in_new_order := self._shuffled(everything, source))
+            receipts = partial(_going_on, for_budget)
         if self._filter:
             parts = SourceParts(
                 source.name, receipts, source.rule, allocator.tokens_wanted, origins.first_rows
             )
-            self._filter.end_source(_fill(allocator, self._filter.apply(work, parts), origins).records)
+            self._filter.end_source(_fill(allocator, self._filter.apply(work, parts), origins, trail).records)
         else:
-            _fill(allocator, receipts(None), origins)
+            _fill(allocator, receipts(None), origins, trail)
         if everything:
-            in_new_order.close()
             # The whole source was read, so the documents that the budget left out must be counted too.
             unused = Counter(over_budget=everything.counts.documents - allocator.counts.records)
             dropped = everything.counts.dropped + unused
             allocator.counts.add(Counts(dropped=dropped))
+            with closing(in_new_order):
+                trail.end_shuffle(allocator.counts, again, OVER_BUDGET_LISTED[self._dropped])
+        trail.number_rows(origins.first_row)
         return allocator, origins.skips(allocator.counts)
 
     def _shuffled(self, everything: SplitAllocator, source: ResolvedSource) -> Generator[Receipt]:
@@ -75,12 +91,13 @@ class SourcePlanner:
             yield from shuffled(self._work, everything.spans[home], seed, source.rule, home)
 
 
-def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins) -> Counts:
+def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, trail: Trail) -> Counts:
     """Return the counts of what was taken from the last part."""
     taken = Counts()
     with closing(receipts):
         for receipt in receipts:
-            taken = allocator.add(receipt)
+            first_document, taken = allocator.counts.documents, allocator.add(receipt)
+            trail.note(receipt, taken, first_document)
             if isinstance(receipt, BlockReceipt):
                 origins.note(receipt, taken)
             if allocator.is_full:

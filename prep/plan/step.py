@@ -17,6 +17,7 @@ from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
 from prep.plan.origins import Skips
 from prep.plan.sources import SourcePlanner, SourceResult
+from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
@@ -36,6 +37,7 @@ class SourceStatistics:
     """By split. Where rows are divided after the mixing, there is only the sum, under `all`."""
     repeated_tokens: int
     skips: Sequence[Skips]
+    trail: Trail
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,10 @@ def plan_shards(
     added_tokens = _count(packed) - _count(splits)
     return Plan(
         shards,
-        {each.name: _statistics(recipe, each, leftovers.get(each.name, Leftover())) for each in sources},
+        {
+            each.name: _statistics(recipe, work, each, leftovers.get(each.name, Leftover()))
+            for each in sources
+        },
         partial_row_tokens=max(0, -added_tokens),
         padding_tokens=max(0, added_tokens),
         ragged_rows=ragged_rows,
@@ -98,15 +103,18 @@ def _count(splits: Splits) -> int:
     return sum(map(count_tokens, splits.values()))
 
 
-def _statistics(recipe: Recipe, source: SourceResult, leftover: Leftover) -> SourceStatistics:
+def _statistics(
+    recipe: Recipe, work: Workspace, source: SourceResult, leftover: Leftover
+) -> SourceStatistics:
     repeated = count_tokens(source.repeats)
     tokens = {str(split): source.allocator.tokens[split] - leftover.tokens[split] for split in sorted(SPLITS)}
     tokens["train"] += repeated
     if split_rule(recipe.split).divides_rows:
         tokens = {"all": sum(tokens.values())}
-    unwritten = Counts(-leftover.documents, dropped=Counter(partial_row=leftover.documents))
+    source.trail.note_partial_row(leftover.documents, work.records)
+    unwritten = Counts(-len(leftover.documents), dropped=Counter(partial_row=len(leftover.documents)))
     counts = Counts.sum([source.allocator.counts, unwritten])
-    return SourceStatistics(counts, tokens, repeated - leftover.repeated_tokens, source.skips)
+    return SourceStatistics(counts, tokens, repeated - leftover.repeated_tokens, source.skips, source.trail)
 
 
 def _why_no_train(recipe: Recipe, row_length: int | None, sources: Sequence[SourceResult]) -> str:

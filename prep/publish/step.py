@@ -121,7 +121,7 @@ def _report(job: Job, plan: Plan, written: Written, manifest: Manifest, run: Jso
     if corpus_filter := CORPUS_FILTERS[job.recipe.dedup.mode]:
         reasons |= corpus_filter.reasons
     for source in job.sources:
-        reasons |= source.pipeline.reasons
+        reasons |= {reason: words for (_, reason), words in source.pipeline.reasons.items()}
     counts = {name: source.counts for name, source in plan.sources.items() if name}
     per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
     details = JobDetails(written.statistics, job.tokenizer.files[SAVED_TOKENIZER], per_token, reasons)

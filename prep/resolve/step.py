@@ -8,13 +8,14 @@ from functools import cached_property
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import CANONICAL_MASK, INDEX_NAMES, RUN, SKIPPED, UNIGRAM_COUNTS
+from prep.filenames import CANONICAL_MASK, DROPPED, DROPPED_NAMES, INDEX_NAMES, RUN, SKIPPED, UNIGRAM_COUNTS
 from prep.layout.splits import split_rule
 from prep.output.folder import OutputFolder, outputs_among
 from prep.output.lease import Lease
 from prep.output.manifest import Manifest, read_json
 from prep.output.names import ShardNames
 from prep.output.trainers import Outline, check_trainers, unsuitable_settings
+from prep.parts.funnel import BUDGET, DEDUP, PACK
 from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
 from prep.recipe import Execution, Recipe
@@ -65,6 +66,19 @@ class Job:
         }
         return [*self.tokenizer.files, *(name for name in wanted if wanted[name])]
 
+    @property
+    def lists_dropped(self) -> bool:
+        return bool(self.sources) and self.recipe.output.dropped != "none"
+
+    def later_steps(self, source: ResolvedSource) -> list[str]:
+        """Name the steps after the tokenizer that may drop documents of this source."""
+        applies = {
+            DEDUP: bool(source.signatures),
+            BUDGET: bool(source.budget.tokens or source.budget.train_tokens),
+            PACK: PACKERS[self.recipe.pack.mode].drops_documents,
+        }
+        return [step for step in applies if applies[step]]
+
     def finished(self) -> Manifest | None:
         """Return the manifest if the job is already done. Raise if it would replace anything unasked."""
         if manifest := Manifest.find(self.output.uri):
@@ -81,12 +95,14 @@ class Job:
             is_forced = self.execution.force or self.output.is_being_replaced_by(self.identity.fingerprint)
             if not differences and not is_forced and not self.output.missing(manifest):
                 return manifest
-        self.output.refuse_foreign_files(self._could_write, ShardNames(self.recipe.output).folders())
+        folders = ShardNames(self.recipe.output).folders() | ({DROPPED} if self.lists_dropped else set())
+        self.output.refuse_foreign_files(self._could_write, folders)
         return None
 
     def _could_write(self, name: str) -> bool:
         is_shard = ShardNames(self.recipe.output).could_name(name)
-        return is_shard or name in self.other_files or bool(re.fullmatch(INDEX_NAMES, name))
+        numbered = f"{INDEX_NAMES}|{DROPPED_NAMES}" if self.lists_dropped else INDEX_NAMES
+        return is_shard or name in self.other_files or bool(re.fullmatch(numbered, name))
 
 
 def resolve(recipe: Recipe, execution: Execution) -> Job:

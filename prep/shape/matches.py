@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from prep.arrays import Flags, Int64s, concat, offsets_of, one_array, with_columns
 from prep.layout.splits import SplitRule
+from prep.parts.funnel import DEDUP, dropped_by
 from prep.parts.part import Part
 from prep.parts.receipt import Receipt
 from prep.parts.workspace import Workspace
@@ -221,6 +222,7 @@ def _dropping(records: pa.Table, copies: Int64s, is_exact: Flags, details: pa.Ar
     }.items():
         columns[name] = pc.coalesce(values.take(which).cast(records[name].type), records[name])
     columns["start"] = offsets_of(np.asarray(records["tokens"]))[:-1]
+    columns |= dropped_by(DEDUP, records, is_copy)
     return with_columns(records.select([name for name in records.column_names if name != BANDS]), columns)
 
 

@@ -22,8 +22,8 @@ class Leftover:
 
     tokens: Counter[SplitName] = field(default_factory=Counter)
     repeated_tokens: int = 0
-    documents: int = 0
-    """The documents of which no token is written."""
+    documents: list[int] = field(default_factory=list)
+    """The numbers of the documents of which no token is written."""
 
 
 class Packed(NamedTuple):
@@ -37,6 +37,7 @@ class Packed(NamedTuple):
 
 class Packer(Protocol):
     makes_rows: ClassVar[bool] = True
+    drops_documents: ClassVar[bool] = False
     leaves_room: ClassVar[bool] = False
     """Whether a row may hold fewer tokens than fit. Such a packer may also reorder documents."""
 
@@ -68,6 +69,8 @@ class NoPacker(Packer):
 class ConcatPacker(Packer):
     """Lays documents end to end, and drops each split's last, partial row."""
 
+    drops_documents = True
+
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
         kept: dict[SplitName, list[Span]] = {}
         leftovers: dict[str | None, Leftover] = defaultdict(Leftover)
@@ -84,8 +87,8 @@ class ConcatPacker(Packer):
             # If a document is cut, here or by a `head` split, its written piece is at one end of a split.
             ends = kept[split][:1] + kept[split][-1:]
             written.update((source, document) for source, document, *_ in _segments_of(work, ends))
-        for source, _ in dropped - written:
-            leftovers[source].documents += 1
+        for source, document in dropped - written:
+            leftovers[source].documents.append(document)
         return Packed(kept, dict(leftovers))
 
 

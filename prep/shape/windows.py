@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s, concat, offsets_of, with_columns
+from prep.parts.funnel import FUNNEL_PREFIX, LISTED_TEXT
 from prep.parts.part import Part
 from prep.parts.spans import Segments, Span
 from prep.parts.workspace import Workspace
@@ -41,18 +42,33 @@ def windows(spans: Sequence[Span], count: int) -> list[Window]:
 
 
 class RangeReader:
-    """Knows where the documents of some spans start and how long they are. Reads payloads on demand."""
+    """Knows where the documents of some spans start and how long they are. Reads payloads on demand.
 
-    def __init__(self, work: Workspace, spans: Sequence[Span], offset: int = 0) -> None:
+    It leaves out the funnel's columns, and the texts for `output.dropped` unless a later step `may_drop`.
+    """
+
+    def __init__(
+        self, work: Workspace, spans: Sequence[Span], offset: int = 0, may_drop: bool = False
+    ) -> None:
+        def is_wanted(name: str) -> bool:
+            return (
+                may_drop
+                if name.endswith(LISTED_TEXT)
+                else name != "start" and not name.startswith(FUNNEL_PREFIX)
+            )
+
         def load(placed: tuple[Span, int]) -> tuple[Part, Segments]:
             span, target = placed
             part = work.open(span.part)
             segments = span.segments(part.records, target)
             # Keep only these records, since a window of a small validation split covers many parts.
-            records = part.records.select([name for name in part.records.column_names if name != "start"])
+            records = part.records.select(list(filter(is_wanted, part.records.column_names)))
             records = records.take(segments.record)
             records = with_columns(records, {"row": pc.add(records["row"], span.first_row)})
-            return replace(part, records=records), replace(segments, record=np.arange(len(records)))
+            payloads = {name: each for name, each in part.payloads.items() if is_wanted(name)}
+            return replace(part, records=records, payloads=payloads), replace(
+                segments, record=np.arange(len(records))
+            )
 
         targets = offset + offsets_of(np.array([span.tokens for span in spans], np.int64))
         self._held = list(map_ahead(load, zip(spans, targets.tolist(), strict=False), PARTS_AT_ONCE))
@@ -78,8 +94,8 @@ class RangeReader:
         return concat(list(map_ahead(fetch, range(len(self._held)), PARTS_AT_ONCE)))
 
 
-def read_window(work: Workspace, window: Window) -> tuple[pa.Table, Int64s]:
+def read_window(work: Workspace, window: Window, may_drop: bool = False) -> tuple[pa.Table, Int64s]:
     """Return a window's documents, and where each begins in the stream."""
-    reader = RangeReader(work, window.spans, window.offset)
+    reader = RangeReader(work, window.spans, window.offset, may_drop)
     within = (reader.starts >= window.start) & (reader.starts < window.stop)
     return reader.read(reader.starts[within], reader.lengths[within]), reader.starts[within]

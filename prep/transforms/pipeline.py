@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
 from prep.arrays import with_columns
 from prep.errors import UserError
+from prep.parts.funnel import BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
 from prep.recipe import Source
 from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
 from prep.runner import ONE_CPU, WorkerNeeds
@@ -16,12 +18,28 @@ from prep.sources.readers import name_record
 from prep.sources.records import Request
 from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
-from prep.transforms import Transform
+from prep.transforms import Transform, in_turn
 from prep.transforms.built_in import BuiltInEntry
 from prep.transforms.filters import ColumnFilter, TextFilter
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
+from prep.transforms.tracing import Tracer
 from prep.transforms.user_transform import UserTransform
+
+COLUMN_FILTER, TEXT_FILTER, SECOND_FILTER = "filter.columns", "filter.text", "filter.normalized"
+TEMPLATE, NORMALIZE = "template", "normalize"
+OWN_STEPS = {
+    READ,
+    COLUMN_FILTER,
+    TEMPLATE,
+    TEXT_FILTER,
+    NORMALIZE,
+    SECOND_FILTER,
+    TOKENIZE,
+    DEDUP,
+    BUDGET,
+    PACK,
+}
 
 
 @dataclass(frozen=True)
@@ -71,8 +89,29 @@ class TransformPipeline:
         return Request(self.source, tuple(columns.values()))
 
     @property
-    def reasons(self) -> dict[str, str]:
-        return {reason: words for each in self.transforms for reason, words in each.reasons.items()}
+    def steps(self) -> list[tuple[str, Transform]]:
+        """Each transform, after its name in the funnel. One that only serves a step counts as part of it."""
+        steps: list[tuple[str, Transform]] = []
+        for each in self.transforms:
+            match each:
+                case BuiltInEntry() | UserTransform():
+                    name = each.settings.name
+                    name = f"transforms.{name}" if name in OWN_STEPS else name
+                case ColumnFilter():
+                    name = COLUMN_FILTER if each.reads else READ
+                case Templates():
+                    name = READ if each.is_plain else TEMPLATE
+                case TextFilter():
+                    name = SECOND_FILTER if steps[-1][0] == NORMALIZE else TEXT_FILTER
+                case _:
+                    name = NORMALIZE if isinstance(each, Normalizer) else TOKENIZE
+            steps.append((name, each))
+        return steps
+
+    @property
+    def reasons(self) -> dict[tuple[str, str], str]:
+        """The explanations, by step and reason."""
+        return {(name, reason): words for name, each in self.steps for reason, words in each.reasons.items()}
 
     @property
     def needs(self) -> WorkerNeeds:
@@ -87,15 +126,14 @@ class TransformPipeline:
         named = self.source.id_column
         return Column(named or "id", "label", "source.id_column", required=named is not None)
 
-    def load(self) -> Callable[[Records], Records]:
+    def load(self, tracer: Tracer | None = None) -> Callable[[Records], Records]:
         """Return a function from a reader's records to the columns that the encoder needs."""
-        functions, id_field = [each.load() for each in self.transforms], self._id.field
+        steps, id_field = [(name, each.load()) for name, each in self.steps], self._id.field
+        run = partial(tracer.run, steps) if tracer else in_turn(*(function for _, function in steps))
 
         def apply(records: Records) -> Records:
-            records = with_columns(records, {"id": records[id_field]})
-            for function in functions:
-                records = function(records)
-            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, PIECES
+            records = run(with_columns(records, {"id": records[id_field]}))
+            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES
             extra = [name for name in records.column_names if name.startswith(prefixes)]
             return pa.table({name: records[name] for name in (*FIXED_COLUMNS, *extra)})
 

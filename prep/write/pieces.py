@@ -42,7 +42,7 @@ def fetch_pieces(work: Workspace, shard: Shard) -> Iterator[Piece]:
         if shard.rows and positions is not None:
             segments = shard.rows.move(segments, positions)
         index = index_rows(shard, segments, part.records, span.first_row)
-        tokens = from_binary(part.read(segments)[IDS], np.dtype(work.dtype))
+        tokens = from_binary(part.read(segments, IDS)[IDS], np.dtype(work.dtype))
         return Piece(segments, tokens, index, segments.row_lengths(part.records))
 
     offsets = accumulate((span.tokens for span in shard.spans), initial=0)

@@ -15,6 +15,7 @@ from prep.plan.step import Plan
 from prep.resolve.step import Job
 from prep.runner import Done, Pending, Resources
 from prep.shape.packing import row_fill
+from prep.write.dropped import plan_dropped, write_dropped
 from prep.write.mask import MaskTask
 from prep.write.shard import ShardWriter, Written
 
@@ -42,6 +43,8 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         for shard in plan.shards
         for name in (shard.name, shard.index_name, *sidecars_of(shard_format, shard.name))
     ]
+    dropped = plan_dropped(job.recipe.output.dropped, plan.sources)
+    names += [file.name for file in dropped]
     destination = job.output.claim(job.lease, work.job, [*job.other_files, *names])
     writer = ShardWriter(
         destination,
@@ -58,6 +61,8 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         written.add(shard)
         tokens = work.progress.step.tokens + sum(file.tokens or 0 for file in shard.files)
         work.progress.step.advance(tokens / total, tokens)
+    for listed in write_dropped(work, destination, job.recipe.output.dropped, dropped):
+        written.add(listed)
 
     if task := mask_task(job):
         work.progress.begin("mask")

@@ -1,0 +1,129 @@
+"""A source's trail: which parts the plan has used, how far, and what each step has dropped of them."""
+
+from bisect import bisect_right, insort
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from prep.arrays import Flags, with_columns
+from prep.parts.funnel import BUDGET, EXAMPLES, PACK, STEP, Funnel
+from prep.parts.receipt import BlockReceipt, Counts, Receipt
+from prep.parts.spans import LoadRecords
+from prep.records import is_kept
+
+OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
+
+
+@dataclass(slots=True)
+class UsedPart:
+    name: str
+    records: int
+    """How many of its records the budget reaches."""
+    first_document: int
+    is_shuffled: bool
+    """If a global shuffle has made it, the later records were read too, and count as over the budget."""
+    dropped_bytes: int | None = None
+    """Roughly, the size of its dropped texts. None if no record of it is dropped."""
+    first_row: int = 0
+    """What to add to its row numbers."""
+    partial_row: tuple[int, ...] = ()
+    """The positions of the records that packing has dropped."""
+
+    def dropped(self, records: pa.Table) -> pa.Table:
+        """Given its table, return the dropped records, with their true `row` and their position, `record`."""
+        positions = np.arange(len(records))
+        steps = records[STEP] if STEP in records.column_names else pa.nulls(len(records), pa.string())
+        columns = {"record": positions, "row": pc.add(records["row"], self.first_row), STEP: steps}
+        records = with_columns(records, columns)
+        records = _dropping(records, np.isin(positions, self.partial_row), PACK, PARTIAL_ROW)
+        is_reached = positions < self.records
+        if self.is_shuffled:
+            records = _dropping(records, ~is_reached, BUDGET, OVER_BUDGET)
+        return records.filter(~is_kept(records) & (is_reached | self.is_shuffled))
+
+
+def _dropping(records: pa.Table, which: Flags, step: str, reason: str) -> pa.Table:
+    values = {STEP: step, "reason": reason, "detail": None}
+    return with_columns(records, {name: pc.if_else(which, values[name], records[name]) for name in values})
+
+
+class Trail:
+    """It holds a few numbers for each part."""
+
+    def __init__(self) -> None:
+        self.funnel = Funnel()
+        self._encoded: list[UsedPart] = []
+        self._shuffled: list[UsedPart] = []
+        self._holders: dict[tuple[str, str], list[tuple[int, UsedPart]]] = defaultdict(list)
+        self._cut_bytes = 0
+        """What the budget has taken of the last document."""
+
+    @property
+    def parts_with_drops(self) -> list[UsedPart]:
+        return [part for part in (*self._encoded, *self._shuffled) if part.dropped_bytes is not None]
+
+    def holders(self, step: str, reason: str) -> list[UsedPart]:
+        """Return a few parts, from anywhere in the stream, with records that were dropped for this reason."""
+        return [part for _, part in self._holders[step, reason]]
+
+    def note(self, receipt: Receipt, taken: Counts, first_document: int) -> None:
+        """Record the stream's next part, given the counts of what the budget has taken of it."""
+        part = UsedPart(receipt.part, taken.records, first_document, not isinstance(receipt, BlockReceipt))
+        if part.is_shuffled:  # Its documents were counted when they were read.
+            self._shuffled.append(part)
+            self.funnel.remove(taken.funnel.dropped, taken.funnel.lost_bytes)
+        else:
+            self._encoded.append(part)
+            self.funnel += taken.funnel
+        self._cut_bytes = taken.funnel.lost_bytes[BUDGET]
+        self._hold(part, taken.funnel.dropped, (+taken.funnel.lost_bytes).total())
+
+    def number_rows(self, first_row: Callable[[str], int]) -> None:
+        for part in self._encoded:
+            part.first_row = first_row(part.name)
+
+    def end_shuffle(self, counts: Counts, shuffled: Iterator[Receipt], wanted: float) -> None:
+        """Note what the budget has left, given the source's counts and all of a global shuffle's stream.
+
+        The shuffle works only as far as it is asked to, so this stops after `wanted` documents.
+        """
+        found = 0
+        for number, receipt in enumerate(shuffled):
+            if number == len(self._shuffled):
+                self._shuffled.append(UsedPart(receipt.part, 0, counts.documents, is_shuffled=True))
+            if left := receipt.counts.records - self._shuffled[number].records:
+                self._hold(self._shuffled[number], [(BUDGET, OVER_BUDGET)], receipt.counts.text_bytes)
+            found += left
+            if found >= wanted and number + 1 == len(self._shuffled):
+                break
+        unused_bytes = self.funnel.text_bytes - counts.text_bytes
+        self.funnel.remove({(BUDGET, OVER_BUDGET): counts.dropped[OVER_BUDGET]}, {BUDGET: unused_bytes})
+
+    def note_partial_row(self, documents: Iterable[int], load: LoadRecords) -> None:
+        """Record the documents, by their numbers in the stream, of which packing has left no token."""
+        parts, last_document = self._shuffled or self._encoded, self.funnel.documents - 1
+        by_part: dict[int, list[int]] = defaultdict(list)
+        for document in sorted(documents):
+            by_part[bisect_right(parts, document, key=lambda part: part.first_document) - 1].append(document)
+        for number, its_documents in by_part.items():
+            records = load((part := parts[number]).name)
+            positions = np.flatnonzero(is_kept(records))[np.array(its_documents) - part.first_document]
+            part.partial_row = tuple(positions.tolist())
+            size = int(np.asarray(records["text_bytes"])[positions].sum())
+            if last_document in its_documents:
+                size -= self._cut_bytes
+            self.funnel.remove({(PACK, PARTIAL_ROW): len(positions)}, {PACK: size})
+            self._hold(part, [(PACK, PARTIAL_ROW)], size)
+
+    def _hold(self, part: UsedPart, reasons: Iterable[tuple[str, str]], size: int) -> None:
+        for key in reasons:
+            part.dropped_bytes = max(part.dropped_bytes or 0, size)
+            # Not from the part's name, which depends on where the input is stored.
+            rank = xxh3_64_intdigest(repr((key, part.first_document, part.records)).encode())
+            insort(self._holders[key], (rank, part), key=lambda held: held[0])
+            del self._holders[key][EXAMPLES:]
