@@ -22,7 +22,7 @@ from prep.transforms.crawl.verdicts import DropVerdict, kept_values, with_verdic
 FINEWEB_MIN_SCORE = 0.65
 UNDETERMINED = "und"
 """ISO 639's code for text whose language cannot be told."""
-SAMPLE_PIECES, PIECE_LENGTH = 16, 256
+SAMPLE_PIECES, PIECE_LENGTH = 8, 256
 """CLD2 reads so many pieces of a longer text, spread evenly over it."""
 MOST_CODES_SHOWN = 20
 

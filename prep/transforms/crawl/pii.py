@@ -35,10 +35,12 @@ _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _LAST_OCTETS = re.compile(rf"\.(?<=[0-9]\.){_OCTET}\.{_OCTET}\.{_OCTET}(?![0-9A-Za-z]|\.[0-9])")
 _FIRST_OCTET = re.compile(rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}\Z")
 _BEFORE_A_VERSION = re.compile(
-    r"(?:(?i:(?<![a-z])(?:versions?|ver|v|release|build|revision|rev|patch|firmware|kernel|linux|"
-    r"sections?|chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
+    r"(?:(?i:(?<![a-z])(?:vers(?:i[oó]n\w{0,2}|ão|ie)|ver|v|release|build|revision|rev|patch|firmware|kernel|linux|"
+    r"sections?|sección|seção|sezione|abschnitt|"
+    r"chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
     r"|§\s*|[a-z][=~]=|(?<![\w/.])[A-Z][a-z]\w*/)\Z"  # The last two are `numpy==` and `Chrome/`.
 )
+_HEADING_OR_FILE = re.compile(r"(?m)^(?:1?[0-9]\.){4} |[0-9.]+\.(?:tar|tgz|zip|whl|jar)\b")
 _BETWEEN_VERSIONS = re.compile(r",? ?(?:and|or|to|through|-|->)? ?")
 _COLONS = re.compile(":[0-9A-Fa-f]{0,4}+:[0-9A-Fa-f:]*+")
 _FIRST_GROUP = re.compile(r"(?<![0-9A-Za-z])[0-9A-Fa-f]{1,4}\Z")
@@ -116,6 +118,8 @@ def _public_ipv4(text: str) -> Places:
         follows_a_version = version_end and _BETWEEN_VERSIONS.fullmatch(text, version_end, start)
         if follows_a_version or _BEFORE_A_VERSION.search(text, max(0, start - CONTEXT_LENGTH), start):
             version_end = stop
+            continue
+        if _HEADING_OR_FILE.match(text, start, stop + CONTEXT_LENGTH):
             continue
         address = IPv4Address(text[start:stop])
         if not any(address in network for network in _NOT_PUBLIC_V4):

@@ -39,6 +39,7 @@ def test_addresses_are_replaced(text, expected):
         "version 2.6.32.1, Version: 1.2.3.4; v1.2.3.4 and v. 5.6.7.8",
         "versions 2.6.32.1, 2.6.32.2 and 2.6.32.3",
         'Chrome/120.0.0.0 pkg==4.9.0.80 linux-2.6.32.1.tar Section 4.2.1.3 "version": "1.0.0.1"',
+        "Die Datei\n9.5.2.1. Syntax, Abschnitt 9.2.1.4, versión 3.1.1.3, novas-3.1.1.3.tar.gz",
         "1.3.6.1.4.1 999.1.1.1 1.2.3.256 1.000.000.000 1.2.3.4a",
         "10.0.0.1 192.168.1.1 127.0.0.1 255.255.255.0 ::1 fe80::1 fd00:2345:1::5 2001:db8::7:1",
         "12:30:45 2020:10:11 std::vector values[2000::2] 20:1a:06:3c:4d:5e",
