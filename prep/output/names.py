@@ -15,7 +15,7 @@ from prep.recipe import SPLITS, OutputSettings, SplitName
 _VISIBLE_NAME = re.compile(r"[^./\\\0][^/\\\0]*")
 _FIXED_NAMES = (
     *(filenames.MANIFEST, filenames.RUN, filenames.REPORT, filenames.SKIPPED),
-    *(filenames.UNIGRAM_COUNTS, filenames.CANONICAL_MASK),
+    *(filenames.UNIGRAM_COUNTS, filenames.CANONICAL_MASK, filenames.CONTAMINATION),
     *map(posixpath.dirname, (filenames.INDEX_PREFIX, filenames.SAVED_TOKENIZER)),
 )
 _RESERVED = re.compile("|".join([*map(re.escape, _FIXED_NAMES), r"tok\d+\.model"]), re.IGNORECASE)

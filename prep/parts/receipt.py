@@ -12,7 +12,7 @@ from prep.arrays import Int64s
 from prep.parts.funnel import Funnel
 from prep.parts.part import Reading
 from prep.recipe import SplitName
-from prep.records import NOTE_PREFIX, UNREADABLE, notes_of
+from prep.records import FOUND_PREFIX, NOTE_PREFIX, UNREADABLE, columns_under, notes_of
 
 
 @dataclass
@@ -22,6 +22,8 @@ class Counts:
     text_bytes: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+    found: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """For each `found:` column and each number in it, the records that list it. Dropped ones count too."""
     funnel: Funnel = field(default_factory=Funnel, compare=False)
 
     @classmethod
@@ -36,6 +38,11 @@ class Counts:
             text_bytes=total("text_bytes"),
             dropped=Counter({reason["values"]: reason["counts"] for reason in reasons}),
             notes=+Counter({name.removeprefix(NOTE_PREFIX): total(name) for name in notes_of(records)}),
+            found=Counter(
+                (name, number)
+                for name, column in columns_under(FOUND_PREFIX, records).items()
+                for number in pc.list_flatten(column).to_pylist()
+            ),
             funnel=Funnel.of(records),
         )
 
@@ -47,8 +54,10 @@ class Counts:
         return total
 
     def add(self, other: "Counts") -> None:
+        self.found.update(other.found)  # In place, since it grows to a benchmark's size.
         for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+            if name != "found":
+                setattr(self, name, getattr(self, name) + value)
 
     @property
     def records(self) -> int:

@@ -80,6 +80,7 @@ class SourcePlanner:
             unused = Counter(over_budget=everything.counts.documents - allocator.counts.records)
             dropped = everything.counts.dropped + unused
             allocator.counts.add(Counts(dropped=dropped))
+            allocator.counts.found = everything.counts.found
             with closing(in_new_order):
                 trail.end_shuffle(allocator.counts, again, OVER_BUDGET_LISTED[self._dropped])
         trail.number_rows(origins.first_row)
