@@ -9,6 +9,11 @@ COMMAND = [sys.executable, "-m", __name__]
 MOMENTS = {
     "resolve": "prep.job.steps.open_workspace",
     "encode": "prep.encode.step.Encoder._show_progress",
+    "shuffle": "prep.shape.shuffle.sort_bucket",
+    "send keys": "prep.shape.matches.distinct_keys",
+    "match keys": "prep.shape.matches.KeyMatcher.__call__",
+    "name originals": "prep.shape.matches.name_originals",
+    "drop copies": "prep.shape.matches.drop_copies",
     "shape": "prep.shape.mixture.merge",
     "plan": "prep.output.folder.OutputFolder.claim",
     "write": "prep.write.shard.Written.add",

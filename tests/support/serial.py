@@ -2,30 +2,76 @@
 
 import hashlib
 import json
+import re
+import unicodedata
 from collections import Counter
+from functools import cache, reduce
 
 import xxhash
 
 from tests.support.jobs import END
 
 MASK = 2**64 - 1
+GOLDEN = 0x9E3779B97F4A7C15
+
+
+def scrambled(bits):
+    bits &= MASK
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & MASK
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & MASK
+    return bits ^ bits >> 31
 
 
 def rank(number, *key):
     """SplitMix64 in plain integers."""
     seed = int(hashlib.sha256(json.dumps(key, separators=(",", ":")).encode()).hexdigest()[:16], 16)
-    bits = (seed + (number + 1) * 0x9E3779B97F4A7C15) & MASK
-    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9 & MASK
-    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB & MASK
-    return bits ^ bits >> 31
+    return scrambled(seed + (number + 1) * GOLDEN)
+
+
+def words(text, keep_digits=False):
+    """Of all scripts without spaces, this knows three Chinese characters."""
+    text = text if keep_digits else re.sub(r"\d+([.,]\d+)?", "0", text)
+    text = "".join(each for each in unicodedata.normalize("NFKD", text) if unicodedata.category(each) != "Mn")
+    return re.findall(r"[中文𠀀]|[^\W_中文𠀀]+", text.casefold())
+
+
+def hashed(numbers):
+    return scrambled(reduce(lambda so_far, number: so_far * GOLDEN + number, numbers))
+
+
+@cache
+def bands(text, ngram, count, rows):
+    hashes = [hashed(map(ord, word)) for word in words(text)]
+    if not (grams := [hashed(hashes[at : at + ngram]) for at in range(len(hashes) - ngram + 1)]):
+        return []
+    factors = [rank(number, "minhash") | 1 for number in range(count * rows)]
+    least = [min((gram * factor + (gram >> 32)) % 2**32 for gram in grams) for factor in factors]
+    return [
+        reduce(lambda so_far, value: scrambled(so_far + GOLDEN + value), least[at : at + rows], 0)
+        for at in range(0, len(least), rows)
+    ]
+
+
+def find_original(text, place, settings, seen):
+    """Return why a text is dropped and where its original is, or None. `seen` gains its keys."""
+    keys = [text] if settings.get("dedup.mode", "none") != "none" else []
+    if settings.get("dedup.mode") == "minhash":
+        sizes = (
+            settings.get(f"dedup.{key}", size) for key, size in {"ngram": 5, "bands": 14, "rows": 8}.items()
+        )
+        keys += enumerate(bands(text, *sizes))
+    earlier = [seen[key] for key in keys if key in seen]
+    found = ("duplicate", seen[text]) if text in seen else earlier and ("near_duplicate", min(earlier))
+    seen |= {key: (len(seen), place) for key in keys if key not in seen}
+    return (found[0], found[1][1]) if found else None
 
 
 def is_val_by_hash(text, fraction, seed=42):
     return rank(xxhash.xxh3_128_intdigest(text.encode()) >> 64, "split", seed) / 2**64 < fraction
 
 
-def take(texts, settings, seen, name=None):
-    """Return each split's documents as (row, tokens), and the drops. `seen` grows by what is used."""
+def take(texts, settings, seen, name=None, copies=None):
+    """Return each split's documents as (row, tokens), and the drops. `seen` and `copies` grow with use."""
     stream = [
         (row, text) for row, text in enumerate(texts) if text or settings.get("shuffle.mode") != "global"
     ]
@@ -40,10 +86,11 @@ def take(texts, settings, seen, name=None):
         "all": settings.get("budget.tokens") or 1e9,
     }
     for at, (row, text) in enumerate(stream):
-        if not text or (text in seen and settings.get("dedup.mode") == "exact"):
-            dropped["duplicate" if text else "blank"] += 1
+        if not text or (copy := find_original(text, (name, row), settings, seen)):
+            dropped[copy[0] if text else "blank"] += 1
+            if text and copies is not None:
+                copies[name, row] = copy
             continue
-        seen.add(text)
         is_val = mode == "hash" and is_val_by_hash(text, settings["split.fraction"])
         is_val |= mode == "every_nth" and number % settings["split.every"] == 0
         number += 1

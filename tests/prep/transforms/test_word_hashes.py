@@ -1,8 +1,6 @@
 """The compiled word hashes, against a few regular expressions."""
 
 import hashlib
-import re
-import unicodedata
 
 import pyarrow as pa
 import pytest
@@ -10,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep.transforms.word_hashes import hash_words
+from tests.support import serial
 
 
 def hashed(*texts, **options):
@@ -20,27 +19,16 @@ def hashed(*texts, **options):
     ]
 
 
-def plain_words(text, keep_digits):
-    text = text if keep_digits else re.sub(r"\d+([.,]\d+)?", "0", text)
-    text = "".join(each for each in unicodedata.normalize("NFKD", text) if unicodedata.category(each) != "Mn")
-    return re.findall(r"[中文𠀀]|[^\W_中文𠀀]+", text.casefold())
-
-
-def plain_hash(word):
-    value = sum(ord(each) * 0x9E3779B97F4A7C15**power for power, each in enumerate(word[::-1])) % 2**64
-    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-    value = (value ^ value >> 27) * 0x94D049BB133111EB % 2**64
-    return value ^ value >> 31
-
-
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(
     st.lists(st.text("aBéÉßΣςﬁＡ한019.,-_ \n\0\u00a0\u0301“€😀中文𠀀", max_size=30), max_size=4),
     st.booleans(),
 )
 def test_words_are_those_of_the_plain_version(texts, keep_digits):
-    expected = [plain_words(text, keep_digits) for text in texts]
-    assert hashed(*texts, keep_digits=keep_digits) == [list(map(plain_hash, words)) for words in expected]
+    expected = [serial.words(text, keep_digits) for text in texts]
+    assert hashed(*texts, keep_digits=keep_digits) == [
+        [serial.hashed(map(ord, word)) for word in words] for words in expected
+    ]
     is_number = hash_words(pa.array(texts, pa.large_string()), keep_digits).is_number
     assert is_number.tolist() == [word.isdigit() for words in expected for word in words]
 

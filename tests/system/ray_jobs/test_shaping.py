@@ -5,11 +5,13 @@ import pytest
 from tests.support import dying
 from tests.support.jobs import Output, byte_tokenizer, prose, shardmill, shardmill_process, write_jsonl
 
+MOMENTS = ("shuffle", "send keys", "match keys", "name originals", "drop copies", "shape", "plan")
+
 
 @pytest.fixture
 def job(tmp_path):
     texts = prose(300)
-    sources = {"a": texts[:200] + texts[:20], "b": texts[180:]}
+    sources = {"a": texts[:200] + texts[:20], "b": texts[180:] + [f"{text} more" for text in texts[:50]]}
     entries = [
         f"mixture.{name}.{key}"
         for name in sources
@@ -20,9 +22,9 @@ def job(tmp_path):
         )
     ]
     settings = (
-        "shuffle.mode=global dedup.mode=exact split.mode=hash split.fraction=0.1 budget.train_tokens=90k "
+        "shuffle.mode=global dedup.mode=minhash split.mode=hash split.fraction=0.1 budget.train_tokens=90k "
         "pack.mode=best_fit pack.length=512 output.format=parquet output.shard_tokens=30k "
-        "source.block_bytes=20k"
+        "source.block_bytes=20k output.dropped=all"
     )
     return ["prepare", f"tokenizer.name={byte_tokenizer()}", *entries, *settings.split()]
 
@@ -38,11 +40,14 @@ def test_any_number_of_workers_gives_the_inline_bytes(job, inline, tmp_path, clu
     result = cluster.shardmill(*job, f"execution.workers={workers}", f"output.uri={tmp_path}/out")
     assert result.code == 0, result.err
     assert Output(tmp_path / "out").hashes() == inline.hashes()
-    assert inline.manifest["sources"]["b"]["documents"]["dropped"]["duplicate"]
+    assert inline.manifest["sources"]["b"]["documents"]["dropped"].keys() >= {"duplicate", "near_duplicate"}
     assert shardmill("verify", tmp_path / "out").code == 0
 
 
-@pytest.mark.parametrize(("moment", "is_damaged"), [("shape", False), ("plan", False), ("plan", True)])
+@pytest.mark.parametrize(
+    ("moment", "is_damaged"),
+    [*((moment, False) for moment in MOMENTS), ("drop copies", True), ("plan", True)],
+)
 def test_a_rerun_after_a_kill_gives_the_same_bytes(job, inline, tmp_path, moment, is_damaged):
     job += ["execution.mode=inline", f"output.uri={tmp_path}/out"]
     assert shardmill_process(moment, *job, command=dying.COMMAND).code < 0

@@ -25,7 +25,9 @@ from tests.support.jobs import (
     write_jsonl,
 )
 
-TEXTS = st.lists(st.text("ab", max_size=3) | st.text("abé", max_size=30), min_size=8, max_size=60)
+TEXTS = st.lists(
+    st.text("ab", max_size=3) | st.text("abé ", max_size=30).map(str.strip), min_size=8, max_size=60
+)
 SPLITS = st.sampled_from(
     [
         {},
@@ -34,16 +36,17 @@ SPLITS = st.sampled_from(
         {"split.mode": "head", "split.val_tokens": 12},
     ]
 )
+LOOSE = {"dedup.ngram": 2, "dedup.bands": 3, "dedup.rows": 1}
 SHAPES = st.fixed_dictionaries(
     {
         "shuffle.mode": st.sampled_from(["none", "global"]),
-        "dedup.mode": st.sampled_from(["exact", "none"]),
+        "dedup.mode": st.sampled_from(["exact", "minhash", "none"]),
         "source.block_bytes": st.sampled_from([40, 150, 9999]),
         "output.shard_tokens": st.integers(60, 500),
     }
-)
+).map(lambda shape: shape | (LOOSE if shape["dedup.mode"] == "minhash" else {}))
 BUDGETS = st.dictionaries(st.sampled_from(["budget.tokens", "budget.train_tokens"]), st.integers(30, 400))
-FILLER = [f"filler {number}" for number in range(8)]
+FILLER = [f"filler{number}" for number in range(8)]
 
 
 def overrides(chosen):
@@ -70,7 +73,7 @@ def traced(output, split):
 @given(TEXTS, SPLITS, SHAPES, BUDGETS)
 def test_one_source(tmp_path_factory, texts, split, shape, budget):
     folder, texts, chosen = tmp_path_factory.mktemp("job"), texts + FILLER, split | shape | budget
-    expected, dropped = serial.take(texts, chosen, set())
+    expected, dropped = serial.take(texts, chosen, {})
     if not expected["train"]:
         assert "no train tokens" in refusal(
             write_jsonl(folder / "a.jsonl", texts), folder / "out", *overrides(chosen)
@@ -98,7 +101,7 @@ def serial_mixture(sources, weights, chosen):
         ends = [round(total * Fraction(end, sum(weights))) for end in accumulate(weights, initial=0)]
         return np.diff(ends).tolist()
 
-    placed, seen = {"val": [], "train": []}, set()
+    placed, seen = {"val": [], "train": []}, {}
     for at, (name, texts) in enumerate(sources.items()):
         own = {
             key: shares(chosen[key])[at]
