@@ -69,8 +69,11 @@ class Workspace:
             yield result
 
     def name(self, *inputs: object) -> str:
-        """Name a task's result in scratch after everything that it is made from."""
-        return f"{self.job}-{fingerprint(*inputs)}"
+        """Name a task's result in scratch after everything that it is made from.
+
+        The same job for another output gets other names, since it removes its files at other times.
+        """
+        return f"{self.job}-{fingerprint(self.scratch.user, *inputs)}"
 
     def save(self, name: str, value: object) -> None:
         """Store what a task returned, as JSON, so that a later run need not repeat the task."""

@@ -115,10 +115,13 @@ class SeenKeys:
     def store(self, work: Workspace, bucket: int, keys: pa.Table) -> None:
         write_rows(work, self.name(work, bucket), [keys])
 
+    def files_of(self, bucket: int, of: int) -> range:
+        """Return the few that hold one of so many buckets. Both are ranges of values."""
+        return range(bucket * self.bucket_count // of, -(-(bucket + 1) * self.bucket_count // of))
+
     def read(self, work: Workspace, bucket: int, of: int) -> pa.Table:
-        """Return those in one of so many buckets. A bucket is a range of values, so few files hold them."""
-        files = range(bucket * self.bucket_count // of, -(-(bucket + 1) * self.bucket_count // of))
-        keys = concat([KEYS.empty_table(), *(read_rows(work, self.name(work, at)) for at in files)])
+        stored = (read_rows(work, self.name(work, at)) for at in self.files_of(bucket, of))
+        keys = concat([KEYS.empty_table(), *stored])
         return keys.filter(bucket_of(np.asarray(keys["high"]), of) == bucket)
 
 
