@@ -23,6 +23,10 @@ KINDS: dict[str, str] = {
     "language": "prep.transforms.crawl.language:Language",
     "pii": "prep.transforms.crawl.pii:Pii",
     # Quality rules
+    "gopher_repetition": "prep.transforms.quality.gopher_repetition:GopherRepetition",
+    "gopher_quality": "prep.transforms.quality.gopher_quality:GopherQuality",
+    "c4_quality": "prep.transforms.quality.c4_quality:C4Quality",
+    "fineweb_quality": "prep.transforms.quality.fineweb_quality:FineWebQuality",
     # Models
 }
 """The class of each kind, as module:name."""
