@@ -27,6 +27,7 @@ examples:
   shardmill plan recipe=fineweb_edu budget.tokens=1B
   shardmill verify out/demo
   shardmill inspect out/demo --split train --at 1_000_000
+  shardmill inspect out/demo --id doc-17
 """
 HYDRA_FLAGS = """\
 Hydra's flags:
@@ -106,6 +107,8 @@ def _dispatch(arguments: list[str]) -> commands.Result:
             raise UserError(
                 "--split says where --at counts. Add --at TOKEN, or leave both out for the summary."
             )
+        if parsed.id is not None:
+            return commands.inspect_id(parsed.uri, parsed.id)
         return commands.inspect(parsed.uri, parsed.split or "train", parsed.at, parsed.context)
     return commands.recipes(parsed.config_dir)
 
@@ -141,10 +144,14 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument(
         "--run-function", action="store_true", help="import and run the user's code that it names"
     )
-    inspect = subparsers.add_parser("inspect", help="print an output's summary, or trace one of its tokens")
+    inspect = subparsers.add_parser(
+        "inspect", help="print an output's summary, or trace a token or a document"
+    )
     inspect.add_argument("uri", metavar="URI", help="the output's folder")
     inspect.add_argument("--split", choices=("train", "val"), help="the token's split (train)")
-    inspect.add_argument("--at", type=_count, metavar="TOKEN", help="its position in the split, from 0")
+    traced = inspect.add_mutually_exclusive_group()
+    traced.add_argument("--at", type=_count, metavar="TOKEN", help="its position in the split, from 0")
+    traced.add_argument("--id", help="say where the document with this id went, or why it did not")
     inspect.add_argument(
         "--context", type=_count, default=64, metavar="N", help="tokens to show on each side (64)"
     )

@@ -76,6 +76,12 @@ def inspect(uri: str, split: "SplitName", at: int | None, context: int) -> Resul
     return inspection.inspect(uri, split, at, context)
 
 
+def inspect_id(uri: str, id_: str) -> Result:
+    from ray_jobs import inspection
+
+    return inspection.inspect_id(uri, id_)
+
+
 def verify(uri: str, samples: int, on_ray: bool, run_function: bool) -> Result:
     from ray_jobs.inspection import show_verification, verify_output
     from ray_jobs.runners import start_runner

@@ -6,10 +6,12 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from prep import storage
+from prep.errors import UserError
 from prep.filenames import MANIFEST
 from prep.loader.decoding import Decoder
 from prep.loader.files import InputFile, InputFiles
 from prep.loader.index import Location, SplitIndex, is_continued
+from prep.loader.lookup import look_up
 from prep.loader.output import TokenArray, check_position
 from prep.numerals import plural
 from prep.output.manifest import DamagedManifestError, Json, Manifest
@@ -17,15 +19,14 @@ from prep.parts.workspace import SharedStorageCheck
 from prep.recipe import Execution, SplitName
 from prep.runner import Runner, ThreadRunner
 from ray_jobs.results import VerifyResult, output_result
+from ray_jobs.terminal.lookup import show_lookup
 from ray_jobs.terminal.summary import show_summary
-from ray_jobs.terminal.text import say, say_table, tell
+from ray_jobs.terminal.text import on_one_line, say, say_quoted, say_table, tell
 
 if TYPE_CHECKING:
     from prep.job.setup import StartRunner
 
 MARKS = "⟦⟧"
-MARGIN = "  │ "
-"""Starts each line of a document, so that its text cannot be mistaken for this command's own output."""
 FILES_AT_ONCE = 4
 
 
@@ -54,9 +55,7 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
             say(f"  {plural(end - first, 'token')} of padding")
             continue
         say(f"  {_name(fragment)}, tokens {first:,} to {end - 1:,}")
-        text = "".join(_marked(decoder, ids[first - start : end - start], at - first))
-        for line in text.split("\n"):
-            say(MARGIN + line.replace("\t", "    "))
+        say_quoted("".join(_marked(decoder, ids[first - start : end - start], at - first)))
     location = asdict(found) if found else None
     return {
         "split": split,
@@ -76,7 +75,7 @@ def _origin(found: Location, at: int, file: InputFile | None) -> list[tuple[str,
         "id": found.id,
         "document": f"{found.document:,}, its token {found.document_offset + at - found.start:,}",
     }
-    return [(label, _on_one_line(value)) for label, value in rows.items() if value is not None]
+    return [(label, on_one_line(value)) for label, value in rows.items() if value is not None]
 
 
 def _sections(fragments: list[Location], start: int, stop: int) -> list[tuple[int, int, Location | None]]:
@@ -97,7 +96,7 @@ def _sections(fragments: list[Location], start: int, stop: int) -> list[tuple[in
 
 def _name(fragment: Location) -> str:
     source = f"{fragment.source}: " if fragment.source else ""
-    return _on_one_line(f"{source}{fragment.file}, row {fragment.row}")
+    return on_one_line(f"{source}{fragment.file}, row {fragment.row}")
 
 
 def _marked(decoder: Decoder, ids: list[int], at: int) -> Iterator[str]:
@@ -106,8 +105,12 @@ def _marked(decoder: Decoder, ids: list[int], at: int) -> Iterator[str]:
         at -= len(piece.ids)
 
 
-def _on_one_line(text: str) -> str:
-    return text.replace("\n", r"\n")
+def inspect_id(uri: str, id_: str) -> Json:
+    output_uri = storage.absolute(uri)
+    if id_.encode(errors="replace").decode() != id_:
+        raise UserError("--id is not valid UTF-8, and every id is. Copy it from the input or the index.")
+    show_lookup(found := look_up(output_uri, Manifest.load(output_uri), id_))
+    return asdict(found)
 
 
 def verify_output(

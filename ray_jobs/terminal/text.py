@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+MARGIN = "  │ "
+"""Starts each line of a document, so that its text cannot be mistaken for a command's own output."""
 
 
 def printable(text: str) -> str:
@@ -26,6 +28,24 @@ def say_table(rows: Sequence[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in rows)
     for label, value in rows:
         say(f"  {label:<{width}}  {value}".rstrip())
+
+
+def say_grid(head: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1) -> None:
+    """The first `words` columns hold words, and the others numbers."""
+    lines = [[printable(on_one_line(cell)) for cell in cells] for cells in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for cells in lines:
+        padded = (f"{cell:{'<' if at < words else '>'}{widths[at]}}" for at, cell in enumerate(cells))
+        say(f"  {'  '.join(padded)}".rstrip())
+
+
+def say_quoted(text: str) -> None:
+    for line in text.split("\n"):
+        say(MARGIN + line.replace("\t", "    "))
+
+
+def on_one_line(text: str) -> str:
+    return text.replace("\n", r"\n")
 
 
 class NoticeHandler(logging.Handler):
