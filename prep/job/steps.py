@@ -25,8 +25,9 @@ log = logging.getLogger(__name__)
 def run(recipe: Recipe, execution: Execution, start_runner: StartRunner, progress: Progress) -> Manifest:
     progress.begin("resolve")
     if execution.push_dataset:
-        from prep.publish.hub import check_push, prepare_push, push  # The Hub's client is slow to import.
+        from prep.publish.hub import check_dropped, check_push, prepare_push, push  # It is slow to import.
 
+        check_dropped(recipe, execution.push_private)
         check_push(execution.push_dataset, execution.push_private)  # Resolving may train a tokenizer.
     job = resolve(recipe, execution)
     if job.output.has_unfinished_swap():

@@ -1,5 +1,6 @@
 """Uploading a finished output to a data set on the Hub."""
 
+import logging
 from contextlib import ExitStack, suppress
 from functools import partial
 from http import HTTPStatus
@@ -10,8 +11,9 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from prep import storage
 from prep.errors import JobError, UserError
-from prep.filenames import MANIFEST
+from prep.filenames import DROPPED, MANIFEST
 from prep.output.manifest import Manifest, is_our_manifest, read_json
+from prep.recipe import Recipe
 from prep.storage.hub import LOG_IN, HubPath
 from prep.storage.ranged import OnePassFile
 
@@ -21,10 +23,26 @@ UPLOADS_AT_ONCE = 5
 UNFINISHED = "unfinished_push.json"
 """Lists the files of a push that takes several commits, so that the next push can clean up after a kill."""
 
+log = logging.getLogger(__name__)
+
 
 def check_name(dataset: str) -> None:
     if not HubPath.is_repository(dataset):
         raise UserError(f"push.dataset={dataset} is not a data set's name. Write OWNER/NAME.")
+
+
+def check_dropped(recipe: Recipe, private: bool) -> None:
+    """The manifest lists the files of `output.dropped`, so a push cannot leave them out."""
+    if (mode := recipe.output.dropped) == "none":
+        return
+    if not private and any(each.kind == "pii" for s in recipe.sources.values() for each in s.transforms):
+        raise UserError(
+            f"With output.dropped={mode}, the push would publish dropped texts that have not been through "
+            "pii. Set output.dropped=none, or push.private=true."
+        )
+    log.warning(
+        "The push includes %s/, with the texts that were dropped. output.dropped=none leaves it out.", DROPPED
+    )
 
 
 def check_push(dataset: str, private: bool) -> None:

@@ -11,11 +11,13 @@ from prep.errors import UserError
 from prep.filenames import CANONICAL_MASK, SAVED_SENTENCEPIECE, SAVED_TOKENIZER, UNIGRAM_COUNTS
 from prep.formats.format import sidecars_of
 from prep.loader.files import ListedFiles, shard_starts
+from prep.output.dropped import dropped_names
 from prep.output.index import index_names
 from prep.output.manifest import Manifest
 from prep.output.stored_recipe import unknown_keys
 from prep.runner import Runner
 from prep.verify.canonical_mask import StoredMask
+from prep.verify.dropped import check_dropped
 from prep.verify.files import Findings, check_file, find_strays
 from prep.verify.shard import ShardResults, ShardToCheck, Verification, check_shard
 from prep.verify.source import SourceCheck
@@ -45,6 +47,9 @@ def verify(
     for found in runner.map(check_file, files, sorted(files.records.keys() - in_shard_tasks)):
         findings.add(found)
     intact = files.records.keys() - findings.faults.keys()
+
+    if intact >= set(dropped_names(manifest)):
+        findings.add(check_dropped(files, runner))
 
     mask = StoredMask.of(files) if CANONICAL_MASK in intact and shards else None
     verification = Verification(files, mask, UNIGRAM_COUNTS in intact, compares_source=samples > 0)

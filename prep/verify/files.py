@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from prep.filenames import INDEX_NAMES, MANIFEST
+from prep.filenames import DROPPED_NAMES, INDEX_NAMES, MANIFEST
 from prep.loader.files import BadFileError, HashedFile, ListedFiles
 from prep.output.folder import OutputFolder
 from prep.output.manifest import DamagedManifestError
@@ -83,7 +83,7 @@ def find_strays(files: ListedFiles) -> Findings:
     names = ShardNames(files.manifest.recipe.output)
     unlisted = OutputFolder(files.output_uri).sizes(files.records).keys() - files.records.keys()
     globs = {_glob(shard.name, names) for shard in files.manifest.shards()}
-    pattern = re.compile("|".join([INDEX_NAMES, *globs]))
+    pattern = re.compile("|".join([INDEX_NAMES, DROPPED_NAMES, *globs]))
     strays = (name for name in unlisted if names.could_name(name) or pattern.fullmatch(name))
     fault = "it is named like part of the output, but the manifest does not list it"
     return Findings(dict.fromkeys(strays, fault))

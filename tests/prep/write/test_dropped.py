@@ -1,9 +1,11 @@
 """`output.dropped`, compared with a serial version of the steps."""
 
 import gzip
+import json
 import random
 from collections import Counter
 
+import pyarrow.parquet as pq
 import pytest
 
 from prep.encode import texts
@@ -11,7 +13,7 @@ from prep.plan import sources
 from prep.shape import shuffle
 from prep.write import dropped
 from tests.support.dropping import listed, run, write_source
-from tests.support.jobs import prepare, prose, refusal, shardmill, write_jsonl
+from tests.support.jobs import prepare, prose, refusal, sha256, shardmill, write_jsonl
 from tests.support.stopping import stopping_at
 
 COLUMNS = ["id", "file", "row", "reason", "detail", "text", "step"]
@@ -130,3 +132,20 @@ def test_the_folder_is_reserved_only_for_a_job_that_lists(tmp_path):
     prepare(source, tmp_path / "out", name)
     write_jsonl(tmp_path / "mine/dropped/records-000.parquet", ["Mine."])
     assert "not known to be shardmill's" in refusal(source, tmp_path / "mine", "output.dropped=sample")
+
+
+def test_verify_checks_the_files_and_their_counts(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", ["One.", " ", "", "Two."])
+    output = prepare(source, tmp_path / "out", "output.dropped=all")
+    path = output.folder / "dropped/records-000.parquet"
+    (stray := path.with_name("records-001.parquet")).write_bytes(path.read_bytes())
+    assert "dropped/records-001.parquet: it is named like" in shardmill("verify", output.folder).err
+    stray.unlink()
+    pq.write_table(pq.read_table(path).slice(1), path)
+    assert "dropped/records-000.parquet: it " in shardmill("verify", output.folder).err
+    manifest = output.manifest
+    for file in manifest["files"]:
+        if file["name"].startswith("dropped/"):
+            file |= {"bytes": path.stat().st_size, "sha256": sha256(path.read_bytes())}
+    (output.folder / "manifest.json").write_text(json.dumps(manifest))
+    assert "it counts 2 records as blank, and dropped/ lists 1" in shardmill("verify", output.folder).err
