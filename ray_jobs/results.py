@@ -1,14 +1,14 @@
 """What `--json` prints, and what `shardmill.plan` and `verify` return. These keys are public."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from prep import storage
 from prep.output.manifest import Manifest
 from prep.recipe import SPLITS
 
 if TYPE_CHECKING:
-    from prep.job.estimate import Estimate
+    from prep.job.estimate import Estimate, SourceEstimate
     from prep.resolve.step import Job
 
 
@@ -16,6 +16,26 @@ class DocumentCounts(TypedDict):
     read: int
     kept: int
     dropped: dict[str, int]
+
+
+class StepResult(TypedDict):
+    """It has no time, so that the same recipe and input always give the same plan."""
+
+    step: str
+    documents_in: int
+    documents_out: int
+    bytes_in: int
+    bytes_out: int
+    dropped: dict[str, int]
+
+
+class PlannedSource(TypedDict):
+    name: str | None
+    tokens: int | None
+    share: float | None
+    passes: float | None
+    bytes_per_token: float | None
+    funnel: list[StepResult]
 
 
 class PlanResult(TypedDict):
@@ -29,6 +49,7 @@ class PlanResult(TypedDict):
     shards: dict[str, int | None]
     output_bytes: int | None
     scratch_bytes: int | None
+    sources: list[PlannedSource]
     warnings: list[str]
 
 
@@ -62,7 +83,22 @@ def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResu
         "shards": {split: _whole(estimate.shards[split]) for split in SPLITS},
         "output_bytes": _whole(estimate.shard_bytes + estimate.mask_bytes),
         "scratch_bytes": _whole(estimate.scratch_bytes),
+        "sources": list(map(_planned_source, estimate.sources)),
         "warnings": estimate.warnings,
+    }
+
+
+def _planned_source(source: "SourceEstimate") -> PlannedSource:
+    return {
+        "name": source.name,
+        "tokens": source.tokens,
+        "share": source.share,
+        "passes": source.passes,
+        "bytes_per_token": source.bytes_per_token,
+        "funnel": [
+            cast(StepResult, {key: getattr(row, key) for key in StepResult.__annotations__})
+            for row in source.funnel
+        ],
     }
 
 

@@ -2,22 +2,26 @@
 
 import io
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from prep.arrays import concat
-from prep.encode.blocks import weights_of
+from prep.encode.blocks import encode_traced, weights_of
 from prep.encode.documents import DocumentEncoder, EncodedRecords
+from prep.encode.step import text_keeping
 from prep.formats import FORMATS
 from prep.formats.format import Chunk, ShardShape
 from prep.job.scratch import ScratchEstimate
 from prep.layout.shards import shard_size
 from prep.numerals import count, plural
 from prep.output.manifest import Manifest
+from prep.parts.funnel import ENTERED, READ, STEP, FunnelRow
+from prep.parts.part import NO_RECORDS
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS, Execution, Recipe, SplitName
 from prep.records import Records
@@ -31,9 +35,26 @@ from prep.sources.records import Batch
 from prep.tokenizer.load import load_engine
 from prep.transforms import in_turn
 from prep.transforms.pipeline import naming_record
+from prep.transforms.tracing import Tracer
 
 SAMPLED_BLOCKS = 8
 SAMPLED_BYTES_OF_A_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class SourceEstimate:
+    """A figure is None if it cannot be estimated."""
+
+    name: str | None
+    tokens: int | None
+    share: float | None
+    passes: float | None
+    """How often train goes through the tokens that validation leaves."""
+    bytes_per_token: float | None
+    funnel: list[FunnelRow]
+    """Of the sample, as far as the tokenizer."""
+    excerpts: dict[tuple[str, str], list[str]]
+    """Of a few dropped texts, by step and reason. Empty unless `output.dropped` is set."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +72,7 @@ class Estimate:
     """The size of the output that is in the folder now."""
     warnings: list[str]
     """What seems likely to fail the job, or to leave it short of its budget."""
+    sources: list[SourceEstimate]
 
 
 @dataclass(frozen=True)
@@ -66,9 +88,10 @@ def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, b
     """Make the checks that a run would begin with. Also return whether the job is already finished."""
     job = resolve(recipe, execution)
     if execution.push_dataset:
-        from prep.publish.hub import check_name  # The Hub's client is slow to import.
+        from prep.publish.hub import check_dropped, check_name  # The Hub's client is slow to import.
 
         check_name(execution.push_dataset)
+        check_dropped(recipe, execution.push_private)
     is_finished = job.finished() is not None
     return job, estimate(job), is_finished
 
@@ -77,14 +100,21 @@ def estimate(job: Job) -> Estimate:
     engine = load_engine(job.tokenizer.definition, job.engine)
     everything: list[EncodedRecords] = []
     warnings: list[str] = []
+    sources: list[SourceEstimate] = []
     least_train = None if PACKERS[job.recipe.pack.mode].leaves_room else job.row_length
     input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
     for source in job.sources:
-        encode = DocumentEncoder(job.tokenizer, engine, source.settings.filter)
+        # A sample of dropped texts takes next to no scratch, so excerpts stand for it.
+        tracer, texts = Tracer(whole_texts=job.recipe.output.dropped == "all"), text_keeping(job, source)
+        encode = partial(
+            encode_traced, DocumentEncoder(job.tokenizer, engine, source.settings.filter), tracer, texts
+        )
         with naming_source(source.name):
             source.pipeline.needs.check_this_machine()
-            transform = in_turn(source.pipeline.load(), *(each.load() for each in source.signatures))
-            sample = [batch for split in SPLITS for batch in _sample(source, split, transform, encode)]
+            transform = in_turn(source.pipeline.load(tracer), *(each.load() for each in source.signatures))
+            sample = [
+                batch for split in SPLITS for batch in _sample(source, split, tracer, transform, encode)
+            ]
         encoded = [batch.encoded for batch in sample]
         everything += encoded
         available = _available(source, sample)
@@ -93,9 +123,11 @@ def estimate(job: Job) -> Estimate:
         for split in SPLITS:
             tokens[split] += routed[split]
         warnings += _warnings(source, _counts(encoded), routed, least_train)
+        records = NO_RECORDS
         if weight := sum(batch.weight for batch in sample):
-            records = concat([each.records for each in encoded])
+            records = texts.as_stored(concat([each.records for each in encoded]), block_start=0)
             scratch.add_source(source, records, weight, _block_weights(source, sample), read, routed)
+        sources.append(_source_estimate(job, source, records, tracer, sum(available.values()), routed))
     total, mask_bytes = sum(tokens.values()), (job.mask_size or 0) ** 2 // 8
     shards = {
         split: _count_shards(tokens[split], shard_size(split, job.recipe, job.row_length)) for split in SPLITS
@@ -111,11 +143,46 @@ def estimate(job: Job) -> Estimate:
         scratch_bytes=scratch.total(sum(shards.values())) + mask_bytes,
         old_output_bytes=sum(file.bytes for file in old.files) if old else 0,
         warnings=warnings,
+        sources=[
+            replace(each, share=_ratio(math.inf if each.tokens is None else each.tokens, total))
+            for each in sources
+        ],
     )
 
 
+def _source_estimate(
+    job: Job,
+    source: ResolvedSource,
+    sample: Records,
+    tracer: Tracer,
+    available: float,
+    routed: dict[SplitName, float],
+) -> SourceEstimate:
+    counts, tokens, excerpts = Counts.of(sample), sum(routed.values()), defaultdict(list)
+    if job.lists_dropped and STEP in sample.column_names:
+        for row in sample.select([STEP, "reason", ENTERED]).drop_null().to_pylist():
+            excerpts[row[STEP], row["reason"]].append(row[ENTERED].decode(errors="ignore"))
+    return SourceEstimate(
+        source.name,
+        round(tokens) if math.isfinite(tokens) else None,
+        None,
+        _ratio(routed["train"], available - routed["val"]),
+        _ratio(counts.text_bytes, counts.tokens),
+        counts.funnel.rows(source.pipeline.step_names, tracer.take_seconds()),
+        dict(excerpts),
+    )
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if math.isfinite(part) and 0 < whole < math.inf else None
+
+
 def _sample(
-    source: ResolvedSource, split: SplitName, transform: Callable[[Records], Records], encode: DocumentEncoder
+    source: ResolvedSource,
+    split: SplitName,
+    tracer: Tracer,
+    transform: Callable[[Records], Records],
+    encode: Callable[[Records], EncodedRecords],
 ) -> Iterator[_SampledBatch]:
     """Encode the first records of blocks spread over one input."""
     blocks = [block for block in source.blocks if block.split == split]
@@ -123,7 +190,7 @@ def _sample(
     for first, stop in pairwise(bounds):
         size = 0
         # A block is empty if it falls within one large row group or document.
-        for block, batch in _batches(source, blocks[first:stop]):
+        for block, batch in tracer.timing_each(READ, _batches(source, blocks[first:stop])):
             with naming_record(block, batch.records, source.settings):
                 records = transform(batch.records)
                 encoded = encode(records)

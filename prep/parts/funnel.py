@@ -39,7 +39,7 @@ class FunnelRow:
     documents_out: int
     bytes_in: int
     bytes_out: int
-    dropped: Mapping[str, int]
+    dropped: dict[str, int]
     """By reason, the commonest first."""
     seconds: float | None
 
@@ -86,9 +86,8 @@ class Funnel:
         for step in steps:
             dropped = {reason: times for (its_step, reason), times in by_count if its_step == step}
             documents_out, bytes_out = documents - sum(dropped.values()), size - self.lost_bytes[step]
-            rows.append(
-                FunnelRow(step, documents, documents_out, size, bytes_out, dropped, seconds.get(step))
-            )
+            time = round(seconds[step], 4) if seconds.get(step) else None
+            rows.append(FunnelRow(step, documents, documents_out, size, bytes_out, dropped, time))
             documents, size = documents_out, bytes_out
         return rows
 

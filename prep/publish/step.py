@@ -15,19 +15,17 @@ import orjson
 
 from prep import storage
 from prep.arrays import Int64s
-from prep.encode.documents import REASONS as ENCODE_REASONS
-from prep.filenames import REPORT, SAVED_TOKENIZER, SKIPPED, UNIGRAM_COUNTS
+from prep.filenames import REPORT, SKIPPED, UNIGRAM_COUNTS
 from prep.formats import FORMATS
 from prep.output.files import Destination, OutputFiles
 from prep.output.manifest import Json, Manifest
+from prep.parts.funnel import FunnelRow
 from prep.parts.receipt import Counts
 from prep.parts.workspace import Workspace
-from prep.plan.sources import REASONS as PLAN_REASONS
 from prep.plan.step import Plan
 from prep.recipe import Source
+from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
-from prep.shape.dedup import CORPUS_FILTERS
-from prep.sources.members import REASONS as ARCHIVE_REASONS
 from prep.sources.readers import READERS
 from prep.threads import map_ahead
 from prep.write.shard import Written
@@ -74,9 +72,10 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         format_version=FORMATS[job.recipe.output.format].version,
     )
     run = _describe_run(job) | work.progress.statistics()
+    run["sources"] = [{"name": each.name, "funnel": _funnel(job, work, plan, each)} for each in job.sources]
     job.lease.check()
     try:
-        storage.write(destination.uri_of(REPORT), _report(job, plan, written, manifest, run))
+        storage.write(destination.uri_of(REPORT), _report(job, work, plan, written, manifest, run))
     except Exception as error:  # Whatever went wrong, the shards are worth more than the page.
         log.warning("The output is whole, but has no %s: %s: %s", REPORT, type(error).__name__, error)
     job.output.publish(destination, manifest, run)
@@ -85,6 +84,11 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
 
 def _documents(counts: Counts) -> Json:
     return {"read": counts.records, "kept": counts.documents, "dropped": dict(sorted(counts.dropped.items()))}
+
+
+def _funnel(job: Job, work: Workspace, plan: Plan, source: ResolvedSource) -> list[FunnelRow]:
+    steps = [*source.pipeline.step_names, *job.later_steps(source)]
+    return plan.sources[source.name].trail.funnel.rows(steps, work.progress.funnel_seconds[source.name])
 
 
 def _counts_file(counts: Int64s, length: int | None) -> bytes:
@@ -114,17 +118,11 @@ def _write_skipped(files: OutputFiles, work: Workspace, plan: Plan) -> None:
                     )
 
 
-def _report(job: Job, plan: Plan, written: Written, manifest: Manifest, run: Json) -> bytes:
-    from prep.report.page import JobDetails, draw  # A job that fails earlier need not load `tokenizers`.
+def _report(job: Job, work: Workspace, plan: Plan, written: Written, manifest: Manifest, run: Json) -> bytes:
+    from prep.publish.details import job_details  # A job that fails earlier need not load `tokenizers`.
+    from prep.report.page import draw
 
-    reasons = ARCHIVE_REASONS | ENCODE_REASONS | PLAN_REASONS
-    if corpus_filter := CORPUS_FILTERS[job.recipe.dedup.mode]:
-        reasons |= corpus_filter.reasons
-    for source in job.sources:
-        reasons |= {reason: words for (_, reason), words in source.pipeline.reasons.items()}
-    counts = {name: source.counts for name, source in plan.sources.items() if name}
-    per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
-    details = JobDetails(written.statistics, job.tokenizer.files[SAVED_TOKENIZER], per_token, reasons)
+    details = job_details(job, work, plan, written, {each["name"]: each["funnel"] for each in run["sources"]})
     return draw(posixpath.basename(job.output.uri), manifest, run, details)
 
 

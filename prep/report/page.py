@@ -1,6 +1,6 @@
 """The report as a whole. It names no host and no path, unless a setting that it shows holds one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share, size
 from prep.output.manifest import Json, Manifest
 from prep.report import tables
+from prep.report.funnel import SourceFunnel, funnels
 from prep.report.markup import Markup, tag
 from prep.report.tokens import distributions, excerpts
 from prep.write.statistics import Statistics
@@ -26,19 +27,21 @@ class JobDetails:
     """What the report needs and the manifest does not hold."""
 
     statistics: Statistics
-    tokenizer_json: bytes
+    decoder: Decoder
     bytes_per_token: Mapping[str, float]
     """For each source of a mixture."""
     reasons: Mapping[str, str]
     """The explanation of each reason for dropping a document."""
+    funnels: Sequence[SourceFunnel]
 
 
 def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes:
     sections = []
     if manifest.shards():
-        decoder = Decoder(details.tokenizer_json)
+        decoder = details.decoder
         sections = [
             tables.documents(manifest, details.reasons),
+            funnels(details.funnels, run),
             tables.tokens(manifest, details.bytes_per_token),
             distributions(manifest, details.statistics, decoder),
             excerpts(manifest, details.statistics, decoder),

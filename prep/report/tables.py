@@ -8,23 +8,16 @@ from prep.layout.splits import split_rule
 from prep.numerals import count, elapsed, plural, share, size
 from prep.output.manifest import Json, Manifest
 from prep.progress import STEP_TITLES
-from prep.records import UNREADABLE
 from prep.report.markup import Content, Markup, keyed, meter, section, stacked, table, tag
 
 MOST_FILES_LISTED = 10
-FAULTS = {
-    "invalid_utf8": "Not in the stated encoding; see skipped.jsonl",
-    "normalizer_failed": "normalize.function failed; see skipped.jsonl",
-}
-OTHER_FAULT = "Could not be read; see skipped.jsonl"
 
 
 def documents(manifest: Manifest, reasons: Mapping[str, str]) -> Markup:
     read, kept, dropped = (manifest.documents[key] for key in ("read", "kept", "dropped"))
     outcomes = [("Kept", "Written to the shards", kept)]
     for name in sorted(dropped, key=dropped.get)[::-1]:
-        unexplained = FAULTS.get(name, OTHER_FAULT) if name in UNREADABLE else "Dropped by your transform"
-        outcomes.append((name, reasons.get(name) or unexplained, dropped[name]))
+        outcomes.append((name, reasons[name], dropped[name]))
     rows = [
         (keyed(number, name), tag("span.quiet", why), f"{times:,}", share(times, read))
         for number, (name, why, times) in enumerate(outcomes)

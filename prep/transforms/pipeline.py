@@ -109,6 +109,18 @@ class TransformPipeline:
         return steps
 
     @property
+    def step_names(self) -> list[str]:
+        """The rows of the funnel, as far as the tokenizer."""
+        return list(dict.fromkeys([READ, *(name for name, _ in self.steps), TOKENIZE]))
+
+    @property
+    def steps_before_scrubbing(self) -> list[str]:
+        """Name the steps that get text which has yet to go through `pii`. None do if it is not listed."""
+        listed = {name: each.settings.kind for name, each in self.steps if isinstance(each, BuiltInEntry)}
+        names, scrubs = self.step_names, [name for name in listed if listed[name] == "pii"]
+        return names[: names.index(scrubs[-1]) + 1] if scrubs else []
+
+    @property
     def reasons(self) -> dict[tuple[str, str], str]:
         """The explanations, by step and reason."""
         return {(name, reason): words for name, each in self.steps for reason, words in each.reasons.items()}

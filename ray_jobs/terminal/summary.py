@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import REPORT, RUN, SAVED_TOKENIZER, SKIPPED
+from prep.filenames import DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
 from prep.formats import FORMATS
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, size
 from prep.output.manifest import Json, Manifest, read_json
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
+from ray_jobs.terminal.funnel import show_sources
 from ray_jobs.terminal.text import say, say_table
 
 if TYPE_CHECKING:
@@ -139,7 +140,10 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
         log.warning(warning)
     say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
     frame = _frame(job.tokenizer.before, job.tokenizer.after, Decoder(job.tokenizer.files[SAVED_TOKENIZER]))
-    say_table([("tokenizer", tokenizer), *expected, ("frame", frame), ("also", ", ".join(job.other_files))])
+    others = [*job.other_files, *([f"{DROPPED}/"] if job.lists_dropped else [])]
+    say_table([("tokenizer", tokenizer), *expected, ("frame", frame), ("also", ", ".join(others))])
+    if estimate.sources:
+        show_sources(estimate.sources)
 
 
 def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:

@@ -1,0 +1,50 @@
+"""Gathers what the report shows and the manifest does not hold."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from prep.encode.documents import REASONS as ENCODE_REASONS
+from prep.filenames import SAVED_TOKENIZER
+from prep.loader.decoding import Decoder
+from prep.parts.funnel import FunnelRow
+from prep.parts.workspace import Workspace
+from prep.plan.sources import REASONS as PLAN_REASONS
+from prep.plan.step import Plan
+from prep.publish.examples import DocumentReader, find_examples
+from prep.records import UNREADABLE
+from prep.report.funnel import SourceFunnel
+from prep.report.page import JobDetails
+from prep.resolve.step import Job
+from prep.shape.dedup import CORPUS_FILTERS
+from prep.sources.members import REASONS as ARCHIVE_REASONS
+from prep.write.shard import Written
+
+FAULTS = dict.fromkeys(UNREADABLE, "Could not be read; see skipped.jsonl") | {
+    "invalid_utf8": "Not in the stated encoding; see skipped.jsonl",
+    "normalizer_failed": "normalize.function failed; see skipped.jsonl",
+}
+UNEXPLAINED = "Dropped by your transform"
+
+
+def job_details(
+    job: Job, work: Workspace, plan: Plan, written: Written, rows: Mapping[str | None, Sequence[FunnelRow]]
+) -> JobDetails:
+    decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
+    read, funnels = DocumentReader(work, job.tokenizer, decoder.decode), []
+    own = FAULTS | ARCHIVE_REASONS | ENCODE_REASONS | PLAN_REASONS
+    if corpus_filter := CORPUS_FILTERS[job.recipe.dedup.mode]:
+        own |= corpus_filter.reasons
+    by_reason: dict[str, dict[str, None]] = defaultdict(dict)
+    for source in job.sources:
+        trail, stated = plan.sources[source.name].trail, source.pipeline.reasons
+        explanations = {key: stated.get(key) or own.get(key[1], UNEXPLAINED) for key in trail.funnel.dropped}
+        for (_, reason), words in sorted(explanations.items()):
+            by_reason[reason][words] = None
+        # With `output.dropped`, the folder holds those texts anyway.
+        withheld = [] if job.lists_dropped else source.pipeline.steps_before_scrubbing
+        examples = find_examples(trail, read)
+        funnels.append(SourceFunnel(source.name, rows[source.name], explanations, examples, withheld))
+    counts = {name: source.counts for name, source in plan.sources.items() if name}
+    per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
+    reasons = {reason: "; ".join(words) for reason, words in by_reason.items()}
+    return JobDetails(written.statistics, decoder, per_token, reasons, funnels)
