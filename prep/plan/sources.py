@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import tee
+from itertools import chain
 
 from prep.errors import UserError
 from prep.layout.allocator import SplitAllocator
@@ -17,7 +17,7 @@ from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
-from prep.plan.trail import Trail
+from prep.plan.trail import PartSize, Trail
 from prep.recipe import SPLITS, Budget, Recipe, Split
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.dedup import SourceParts, corpus_filter
@@ -62,12 +62,12 @@ class SourcePlanner:
         work = self._work
         allocator = SplitAllocator(source.rule, source.budget, work.records)
         origins = Origins(source.settings, source.blocks, work)
-        everything = None
+        everything, given = None, list[PartSize]()
         if self._shuffle.mode == "global":
             everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
             _fill(everything, receipts(None), origins, trail)
-            for_budget, again = tee(in_new_order := self._shuffled(everything, source))
-            receipts = partial(_going_on, for_budget)
+            in_new_order = self._shuffled(everything, source)
+            receipts = partial(_going_on, in_new_order, given)
         if self._filter:
             parts = SourceParts(
                 source.name, receipts, source.rule, allocator.tokens_wanted, origins.first_rows
@@ -82,14 +82,15 @@ class SourcePlanner:
             allocator.counts.add(Counts(dropped=dropped))
             allocator.counts.found = everything.counts.found
             with closing(in_new_order):
-                trail.end_shuffle(allocator.counts, again, OVER_BUDGET_LISTED[self._dropped])
+                sizes = chain(given, map(PartSize.of, in_new_order))
+                trail.end_shuffle(allocator.counts, sizes, OVER_BUDGET_LISTED[self._dropped])
         trail.number_rows(origins.first_row)
         return allocator, origins.skips(allocator.counts)
 
     def _shuffled(self, everything: SplitAllocator, source: ResolvedSource) -> Generator[Receipt]:
         seed = ("global", self._shuffle.seed, source.name)
         for home in SPLITS:  # A separate validation input is shuffled by itself.
-            yield from shuffled(self._work, everything.spans[home], seed, source.rule, home)
+            yield from shuffled(self._work, everything.spans.pop(home), seed, source.rule, home)
 
 
 def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, trail: Trail) -> Counts:
@@ -109,9 +110,11 @@ def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Orig
     return taken
 
 
-def _going_on(receipts: Iterator[Receipt], last: Receipt | None) -> Generator[Receipt]:
-    """Take up a stream where it was left. Closing this leaves it open, as `yield from` would not."""
-    return (receipt for receipt in receipts)
+def _going_on(receipts: Iterator[Receipt], given: list[PartSize], last: Receipt | None) -> Generator[Receipt]:
+    """Take up a stream where it was left, and note what it gives. Closing this leaves it open."""
+    for receipt in receipts:
+        given.append(PartSize.of(receipt))
+        yield receipt
 
 
 def _repeats(source: ResolvedSource, allocator: SplitAllocator, load: LoadRecords) -> list[Span]:

@@ -19,6 +19,19 @@ from prep.records import is_kept
 OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
 
 
+@dataclass(frozen=True, slots=True)
+class PartSize:
+    """The little of a receipt that `end_shuffle` needs. The driver has no room for a million whole ones."""
+
+    name: str
+    records: int
+    text_bytes: int
+
+    @classmethod
+    def of(cls, receipt: Receipt) -> "PartSize":
+        return cls(receipt.part, receipt.counts.records, receipt.counts.text_bytes)
+
+
 @dataclass(slots=True)
 class UsedPart:
     name: str
@@ -87,17 +100,17 @@ class Trail:
         for part in self._encoded:
             part.first_row = first_row(part.name)
 
-    def end_shuffle(self, counts: Counts, shuffled: Iterator[Receipt], wanted: float) -> None:
+    def end_shuffle(self, counts: Counts, shuffled: Iterator[PartSize], wanted: float) -> None:
         """Note what the budget has left, given the source's counts and all of a global shuffle's stream.
 
         The shuffle works only as far as it is asked to, so this stops after `wanted` documents.
         """
         found = 0
-        for number, receipt in enumerate(shuffled):
+        for number, part in enumerate(shuffled):
             if number == len(self._shuffled):
-                self._shuffled.append(UsedPart(receipt.part, 0, counts.documents, is_shuffled=True))
-            if left := receipt.counts.records - self._shuffled[number].records:
-                self._hold(self._shuffled[number], [(BUDGET, OVER_BUDGET)], receipt.counts.text_bytes)
+                self._shuffled.append(UsedPart(part.name, 0, counts.documents, is_shuffled=True))
+            if left := part.records - self._shuffled[number].records:
+                self._hold(self._shuffled[number], [(BUDGET, OVER_BUDGET)], part.text_bytes)
             found += left
             if found >= wanted and number + 1 == len(self._shuffled):
                 break

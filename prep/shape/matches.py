@@ -33,7 +33,10 @@ from prep.threads import map_ahead
 from prep.transforms.hashes import BANDS, HASH_HIGH, HASH_LOW
 
 KEYS = pa.schema({"high": pa.uint64(), "low": pa.uint64(), "number": pa.int64()})
-MATCHES = pa.schema({"number": pa.int64(), "original": pa.int64(), "detail": pa.large_string()})
+ORIGINAL_PART, ORIGINAL_RECORD = "original:part", "original:record"
+"""The columns of a new table that say where each copy's original is stored."""
+ORIGINALS = pa.schema({"detail": pa.string(), ORIGINAL_PART: pa.string(), ORIGINAL_RECORD: pa.int32()})
+MATCHES = pa.schema([("number", pa.int64()), ("original", pa.int64()), *ORIGINALS])
 PARTS_AT_ONCE = 4
 
 
@@ -62,14 +65,16 @@ class Group:
         for at, part in zip(which, self.open(work, which), strict=True):
             yield at, part, slice(bounds[at], bounds[at + 1])
 
-    def describe(self, work: Workspace, positions: Int64s) -> pa.LargeStringArray:
-        """Return the `detail` that names the document at each of these sorted positions."""
-        details, source = [], {"source": self.source} if self.source else {}
+    def describe(self, work: Workspace, positions: Int64s) -> pa.Table:
+        """Return the columns that name the document at each of these sorted positions."""
+        tables, source = [ORIGINALS.empty_table()], {"source": self.source} if self.source else {}
         for at, part, cut in self.divide(work, positions):
-            found = part.records.select(["id", "file", "row"]).take(positions[cut] - self.positions[at])
+            records = positions[cut] - self.positions[at]
+            found = part.records.select(["id", "file", "row"]).take(records)
             found = with_columns(found, {"row": pc.add(found["row"], self.first_rows[at])})
-            details += [orjson.dumps(each | source) for each in found.to_pylist()]
-        return pa.array(details, pa.large_string())
+            details = [orjson.dumps(each | source) for each in found.to_pylist()]
+            tables.append(pa.table([details, pa.repeat(self.parts[at], len(found)), records], ORIGINALS))
+        return concat(tables)
 
 
 def keys_of(records: pa.Table, position: int, width: int) -> pa.Table:
@@ -160,8 +165,10 @@ def name_originals(
     groups = _groups_of(np.asarray(matches["number"]) // width, group_positions)
     is_repeat = np.ones(len(matches), bool)
     is_repeat[np.unique(which * len(group_positions) + groups, return_index=True)[1]] = False
-    details = group.describe(work, originals).take(pa.array(which, mask=is_repeat))
-    return with_columns(matches, {"detail": details, BUCKET: groups})
+    described = group.describe(work, originals).take(pa.array(which, mask=is_repeat))
+    return with_columns(
+        described, {"number": matches["number"], "original": matches["original"], BUCKET: groups}
+    )
 
 
 def drop_copies(
@@ -171,14 +178,13 @@ def drop_copies(
     group, partitions = task
 
     def store_tables() -> list[str]:
-        matches = concat(
-            [MATCHES.empty_table(), *(each.select(MATCHES.names) for each in partitions.read(work))]
-        )
+        matches = concat([MATCHES.empty_table(), *partitions.read(work)])
         copies, originals, is_exact = find_copies(group.keys(work, width), matches, width)
-        details, names = _details(work, group, originals, matches), list(group.parts)
+        verdicts, names = _described(work, group, originals, matches), list(group.parts)
+        verdicts = verdicts.append_column("reason", pc.if_else(is_exact, DUPLICATE, NEAR_DUPLICATE))
         for at, part, cut in group.divide(work, copies):
             names[at] = work.name("dedup", key, group.positions[at])
-            records = _dropping(part.records, copies[cut] - group.positions[at], is_exact[cut], details[cut])
+            records = _dropping(part.records, copies[cut] - group.positions[at], verdicts[cut])
             part.store_with_table(work.scratch.part(names[at]), records)
         return names
 
@@ -197,35 +203,31 @@ def find_copies(keys: pa.Table, matches: pa.Table, width: int) -> tuple[Int64s, 
     repeats = np.flatnonzero(numbers != firsts)  # Only the first of equal keys was sent, and has a match.
     earliest[repeats] = earliest[np.searchsorted(numbers, firsts[repeats])]
     starts = np.flatnonzero(numbers % width == 0)
-    positions, by_text, by_any = (
-        numbers[starts] // width,
-        earliest[starts],
-        np.minimum.reduceat(earliest, starts),
-    )
+    positions = numbers[starts] // width
+    by_text, by_any = earliest[starts], np.minimum.reduceat(earliest, starts)
     is_copy, is_exact = by_any < positions, by_text < positions
     return positions[is_copy], np.where(is_exact, by_text, by_any)[is_copy], is_exact[is_copy]
 
 
-def _details(work: Workspace, group: Group, originals: Int64s, matches: pa.Table) -> pa.Array:
+def _described(work: Workspace, group: Group, originals: Int64s, matches: pa.Table) -> pa.Table:
     own = np.unique(originals[originals >= group.positions[0]])
     named = matches.filter(matches["detail"].is_valid())
-    details = pa.chunked_array([group.describe(work, own), *named["detail"].chunks])
-    return details.take(pc.index_in(originals, pa.array(np.concatenate([own, named["original"]]))))
+    known = concat([group.describe(work, own), named.select(ORIGINALS.names)])
+    return known.take(pc.index_in(originals, pa.array(np.concatenate([own, named["original"]]))))
 
 
-def _dropping(records: pa.Table, copies: Int64s, is_exact: Flags, details: pa.Array) -> pa.Table:
+def _dropping(records: pa.Table, copies: Int64s, verdicts: pa.Table) -> pa.Table:
     is_copy = np.zeros(len(records), bool)
     is_copy[copies] = True
-    which = pa.array(np.cumsum(is_copy) - 1, mask=~is_copy)
+    verdicts = verdicts.take(pa.array(np.cumsum(is_copy) - 1, mask=~is_copy))
     counted = ("tokens", "text_bytes", *notes_of(records))
-    columns = {name: pc.if_else(is_copy, 0, records[name]) for name in counted}
-    for name, values in {
-        "reason": pc.if_else(is_exact, DUPLICATE, NEAR_DUPLICATE),
-        "detail": details,
-    }.items():
-        columns[name] = pc.coalesce(values.take(which).cast(records[name].type), records[name])
-    columns["start"] = offsets_of(np.asarray(records["tokens"]))[:-1]
-    columns |= dropped_by(DEDUP, records, is_copy)
+    columns = {
+        **{name: pc.if_else(is_copy, 0, records[name]) for name in counted},
+        **{name: pc.coalesce(verdicts[name], records[name]) for name in ("reason", "detail")},
+        **{name: verdicts[name] for name in (ORIGINAL_PART, ORIGINAL_RECORD)},
+        **dropped_by(DEDUP, records, is_copy),
+        "start": offsets_of(np.asarray(records["tokens"]))[:-1],
+    }
     return with_columns(records.select([name for name in records.column_names if name != BANDS]), columns)
 
 

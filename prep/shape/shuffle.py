@@ -40,6 +40,7 @@ def shuffled(
     count = math.ceil(tokens / TOKENS_IN_A_BUCKET)
     exchange = Exchange(work, "shuffle", seed, count)
     exchange.scatter(partial(_ranked, seed, count), windows(spans, math.ceil(tokens / TOKENS_IN_A_WINDOW)))
+    del spans  # There may be a million, and this frame lives until the stream ends.
     for buckets in exchange.buckets():
         yield from work.map("shuffle", partial(sort_bucket, rule, home), list(filter(None, buckets.values())))
 
