@@ -1,6 +1,6 @@
-"""What the driver costs on a job far larger than this machine could run. The workers are simulated.
+"""The driver's cost, the requests and the files of jobs far larger than this machine could run.
 
-python -m benchmarks.scale CORPUS
+python -m benchmarks.scale CORPUS [--jobs NAME ...] [--files N]
 """
 
 import argparse
@@ -12,64 +12,77 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-
 from benchmarks.commands import keep_to_this_machine
 from benchmarks.encode_step import new_worker, resolved, workspace
+from benchmarks.simulated import TOKENS_IN_A_BLOCK, SimulatedCluster, receipt_of
 from prep.encode import step as encode_step
-from prep.parts.part import Reading
-from prep.parts.receipt import BlockReceipt, Counts
 from prep.plan.step import Plan
 from prep.plan.step import plan as plan_step
+from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.runner import Runner
-from prep.sources.blocks import Block, cut_blocks
+from prep.sources.blocks import cut_blocks
 from ray_jobs.runners import start_runner
 from ray_jobs.runners.ray_internals import set_switches
 
-FILES, BLOCKS_IN_A_FILE, TOKENS_IN_A_BLOCK = 25_000, 40, 15_000_000
+FILES, BLOCKS_IN_A_FILE = 25_000, 40
 CORES = 2000
+JOBS = {
+    "plain": [],
+    "exact": ["dedup.mode=exact"],
+    "minhash": ["dedup.mode=minhash"],
+    "shuffle": ["shuffle.mode=global"],
+    "shuffle+minhash": ["shuffle.mode=global", "dedup.mode=minhash"],
+    "budget": ["dedup.mode=minhash", "budget.tokens={half}"],
+    "mixture": [
+        *("dedup.mode=minhash", "budget.tokens={half}", "source.path=null"),
+        *(f"mixture.{name}.{key}" for name in "abcde" for key in ("path={web}", "weight=1")),
+    ],
+}
 
 
-def web_job(corpus: Path, folder: str) -> Job:
-    return resolved(f"source.path={corpus}/web", f"output.uri={folder}", "split.mode=every_nth")
+def web_job(corpus: Path, folder: str, *settings: str) -> Job:
+    return resolved(f"source.path={corpus}/web", f"output.uri={folder}", "split.mode=every_nth", *settings)
 
 
 def enlarged(job: Job, files: int) -> Job:
-    (source,) = job.sources
-    model, block_bytes = source.input.files[0], source.settings.block_bytes
-    entries = (
-        replace(model.entry, uri=f"s3://bucket/data/{number:05}.parquet", size=BLOCKS_IN_A_FILE * block_bytes)
-        for number in range(files)
-    )
-    many = [replace(model, entry=entry, name=entry.uri[-13:]) for entry in entries]
-    return replace(job, sources=[replace(source, blocks=cut_blocks(many, block_bytes, job.recipe.shuffle))])
+    def larger(source: ResolvedSource) -> ResolvedSource:
+        model, block_bytes = source.input.files[0], source.settings.block_bytes
+        entries = (
+            replace(
+                model.entry, uri=f"s3://bucket/data/{number:05}.parquet", size=BLOCKS_IN_A_FILE * block_bytes
+            )
+            for number in range(files // len(job.sources))
+        )
+        many = [replace(model, entry=entry, name=entry.uri[-13:]) for entry in entries]
+        return replace(source, blocks=cut_blocks(many, block_bytes, job.recipe.shuffle))
+
+    return replace(job, sources=list(map(larger, job.sources)))
 
 
-def receipt_of(block: Block) -> BlockReceipt:
-    counts = Counts(10_000, TOKENS_IN_A_BLOCK, 4 * TOKENS_IN_A_BLOCK)
-    sums, reading = np.full(100, TOKENS_IN_A_BLOCK // 100), Reading(True, 10_000, block.stored_bytes, 0)
-    return BlockReceipt(f"{block.index:032x}-0", counts, sums, "train", block.index, 0, reading, reused=False)
-
-
-def planned(job: Job, runner: Runner | None = None) -> Plan:
+def planned(job: Job, runner: Runner) -> Plan:
     """Plan with workers that give each block's receipt at once."""
     work = workspace(job, runner)
     with patch.object(encode_step, "BlockEncoder", lambda *_: lambda block: [receipt_of(block)]):
         return plan_step(job, work, encode_step.Encoder(job, work, on_receipt=lambda: None))
 
 
-def plan(corpus: Path, folder: str, files: int) -> None:
-    job = web_job(corpus, folder)
+def simulate(corpus: Path, folder: str, name: str, files: int) -> tuple[int, int]:
+    """Print what a job costs, and return its requests and its files."""
+    tokens = files * BLOCKS_IN_A_FILE * TOKENS_IN_A_BLOCK
+    job = web_job(corpus, folder, *(each.format(half=tokens // 2, web=corpus / "web") for each in JOBS[name]))
     started = time.process_time()
-    job = enlarged(job, files)
-    shards = planned(job).shards
+    with SimulatedCluster.standing_in(signs=bool(job.sources[0].signatures)) as cluster:
+        shards = planned(enlarged(job, files), cluster).shards
+        cluster.write_and_clean_up(shards)
     seconds, peak = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(
-        f"planner: {sum(shard.tokens for shard in shards):.2e} tokens, "
-        f"{len(job.sources[0].blocks):,} blocks, {len(shards):,} shards: "
-        f"{seconds:.1f} s, {peak * 1024 / 1e6:,.0f} MB"
+        f"{name}, {tokens:.2e} tokens, {len(shards):,} shards: {cluster.requests:,} requests, "
+        f"{cluster.files_made:,} scratch files ({cluster.most_files:,} at once); "
+        f"driver {seconds:.1f} s, {peak * 1024 / 1e6:,.0f} MB",
+        flush=True,
     )
+    return cluster.requests, cluster.files_made
 
 
 def block_seconds(job: Job) -> float:
@@ -100,13 +113,19 @@ def task_seconds(job: Job, size: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with web/*.parquet")
-    corpus = parser.parse_args().corpus
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=["plain", "shuffle+minhash"])
+    parser.add_argument("--files", type=int, default=FILES, help="of the larger input; 25,000 are 15T tokens")
+    arguments = parser.parse_args()
+    corpus = arguments.corpus
     keep_to_this_machine()
     with tempfile.TemporaryDirectory() as folder:
-        for files in (FILES // 10, FILES):
-            process = multiprocessing.get_context("spawn").Process(target=plan, args=(corpus, folder, files))
-            process.start()
-            process.join()
+        for name in arguments.jobs:
+            sizes = [(corpus, folder, name, files) for files in (arguments.files // 10, arguments.files)]
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
+                small, large = processes.starmap(simulate, sizes, chunksize=1)
+            print(f"{name}: requests grow {large[0] / small[0]:.1f} times, files {large[1] / small[1]:.1f}")
+        if "plain" not in arguments.jobs:
+            return
         set_switches()
         from ray_jobs.runners.pool import items_in_a_task
 
