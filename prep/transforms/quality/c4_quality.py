@@ -70,12 +70,12 @@ class C4Quality(QualityFilter):
     @property
     def reasons(self) -> Mapping[str, str]:
         return {
-            "lorem_ipsum": 'it contains "lorem ipsum"',
-            "curly_bracket": "it contains a curly bracket",
-            "too_few_sentences": "too few sentences are left",
+            "lorem_ipsum": 'It contains "lorem ipsum"',
+            "curly_bracket": "It contains a curly bracket",
+            "too_few_sentences": "Too few sentences are left",
         }
 
-    def examiner(self, splitter: Splitter) -> Examine:
+    def examiner(self) -> Examine:
         policies = {spelling for each in _POLICIES for spelling in (each, each.replace("k", _KELVIN_SIGN))}
         rules = _LineRules(
             longest_word=np.iinfo(np.int64).max if self.max_word_length is None else self.max_word_length,
@@ -88,9 +88,9 @@ class C4Quality(QualityFilter):
             drops_curly=self.filter_curly_bracket,
             policies=set_of(sorted(policies) if self.filter_policy else []),
         )
-        return partial(self._examine, splitter, rules)
+        return partial(self._examine, rules)
 
-    def _examine(self, splitter: Splitter, rules: "_LineRules", documents: Passages) -> Findings:
+    def _examine(self, rules: "_LineRules", splitter: Splitter, documents: Passages) -> Findings:
         room = int((documents.sizes + 1).sum())
         lines = Passages(scratch(room + WINDOW, np.uint8), scratch(room, np.int64), scratch(room, np.int64))
         counts, (lorem_ipsum, curly_bracket, line_counts, starts, ends) = new_counts(documents, _COUNTS)
@@ -202,7 +202,7 @@ def _copy_without_citations(
 
 @subroutine
 def _mentions(text: View, at: int, end: int, phrases: Slices) -> bool:
-    """Ignore case. A phrase is compared only where its first and last letters are, which is tested in bulk."""
+    """Ignore case. A phrase is compared only where vectors have found its first and last letters."""
     for phrase in range(phrases.bounds.size - 1):
         first, size = phrases.bounds[phrase], phrases.bounds[phrase + 1] - phrases.bounds[phrase]
         for window in range(at, end - size + 1, WINDOW):

@@ -45,10 +45,11 @@ class FineWebQuality(QualityFilter):
     @property
     def reasons(self) -> Mapping[str, str]:
         return {
-            "line_punct_ratio": "too few of its lines end in punctuation",
-            "short_line_ratio": "too many of its lines are short",
-            "char_dup_ratio": "too much of its text is in repeated lines",
-            "list_ratio": "it has too many lines for its words",
+            "empty": "It has no text",
+            "line_punct_ratio": "Too few of its lines end in punctuation",
+            "short_line_ratio": "Too many of its lines are short",
+            "char_dup_ratio": "Too much of its text is in repeated lines",
+            "list_ratio": "It has too many lines for its words",
         }
 
     def pin(self) -> QualityFilter:
@@ -56,10 +57,10 @@ class FineWebQuality(QualityFilter):
             raise UserError(f"stop_chars takes a list of single characters, and not {wrong[0]!r}.")
         return super().pin()
 
-    def examiner(self, splitter: Splitter) -> Examine:
-        return partial(self._examine, splitter, View(table_of(self.stop_chars or TERMINAL_PUNCTUATION)))
+    def examiner(self) -> Examine:
+        return partial(self._examine, View(table_of(self.stop_chars or TERMINAL_PUNCTUATION)))
 
-    def _examine(self, splitter: Splitter, is_stop: View, documents: Passages) -> Findings:
+    def _examine(self, is_stop: View, splitter: Splitter, documents: Passages) -> Findings:
         most = int(documents.sizes.max(initial=0)) + 2
         counts, columns = new_counts(documents, _COUNTS)
         # Words are needed only to show that there are enough, and counting chunks nearly always shows that.

@@ -54,16 +54,16 @@ class GopherQuality(QualityFilter):
     @property
     def reasons(self) -> Mapping[str, str]:
         return {
-            "gopher_short_doc": "it has too few words",
-            "gopher_long_doc": "it has too many words",
-            "gopher_below_avg_threshold": "its words are too short on average",
-            "gopher_above_avg_threshold": "its words are too long on average",
-            "gopher_too_many_hashes": "it has too many # signs",
-            "gopher_too_many_ellipsis": "it has too many ellipses",
-            "gopher_too_many_bullets": "too many of its lines start with a bullet",
-            "gopher_too_many_end_ellipsis": "too many of its lines end in an ellipsis",
-            "gopher_below_alpha_threshold": "too few of its words have a letter",
-            "gopher_enough_stop_words": "it has too few of the stop words",
+            "gopher_short_doc": "It has too few words",
+            "gopher_long_doc": "It has too many words",
+            "gopher_below_avg_threshold": "Its words are too short on average",
+            "gopher_above_avg_threshold": "Its words are too long on average",
+            "gopher_too_many_hashes": "It has too many # signs",
+            "gopher_too_many_ellipsis": "It has too many ellipses",
+            "gopher_too_many_bullets": "Too many of its lines start with a bullet",
+            "gopher_too_many_end_ellipsis": "Too many of its lines end in an ellipsis",
+            "gopher_below_alpha_threshold": "Too few of its words have a letter",
+            "gopher_enough_stop_words": "It has too few of the stop words",
         }
 
     def pin(self) -> QualityFilter:
@@ -78,10 +78,10 @@ class GopherQuality(QualityFilter):
             )
         return pinned
 
-    def examiner(self, splitter: Splitter) -> Examine:
-        return partial(self._examine, splitter, set_of(self.stop_words))
+    def examiner(self) -> Examine:
+        return partial(self._examine, set_of(self.stop_words))
 
-    def _examine(self, splitter: Splitter, stop_words: Slices, documents: Passages) -> Findings:
+    def _examine(self, stop_words: Slices, splitter: Splitter, documents: Passages) -> Findings:
         counts, columns = new_counts(documents, _COUNTS)
         last_seen_in = View(np.full(len(self.stop_words), -1))
         tokens = splitter.split_once(documents)

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from prep.compiled import compiled, inlined, subroutine
 from prep.recipe import Fraction
+from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.view import View
 from prep.transforms.quality.characters import NOT_SPACE
 from prep.transforms.quality.chunks import size_of, stride_of
 from prep.transforms.quality.rules import Bound, Examine, Findings, QualityFilter, new_counts, ratio, scratch
 from prep.transforms.quality.splitter import Passages, Splitter
-from prep.transforms.quality.strings import add, count_repeats, empty_set, new_slots
+from prep.transforms.quality.strings import KEY_BYTES, add, count_repeats, empty_set, hash_key, new_slots
 from prep.transforms.quality.text import NEWLINE, SPACE, WINDOW, copy, find, length, strip
 
 _FIRST_TOP, _FIRST_DUPLICATED, _LAST_DUPLICATED = 2, 5, 10
 _TOP = {n: f"top_{n}_gram" for n in range(_FIRST_TOP, _FIRST_DUPLICATED)}
 _DUPLICATED = {n: f"duplicated_{n}_n_grams" for n in range(_FIRST_DUPLICATED, _LAST_DUPLICATED + 1)}
+_BYTES_FOR_A_WORD, _BUCKETS_FOR_A_CANDIDATE = 3, 16
 
 # A document's counts. Paragraphs and lines have three each: all, the repeats, and the repeats' characters.
 _LENGTH, _PARAGRAPHS, _LINES = 0, 1, 4
@@ -49,23 +50,27 @@ class GopherRepetition(QualityFilter):
     @property
     def reasons(self) -> Mapping[str, str]:
         return {
-            "dup_para_frac": "too many of its paragraphs are repeats",
-            "dup_para_char_frac": "too much of its text is in repeated paragraphs",
-            "dup_line_frac": "too many of its lines are repeats",
-            "dup_line_char_frac": "too much of its text is in repeated lines",
-            **{name: f"too much of its text is one run of {n} words" for n, name in _TOP.items()},
-            **{name: f"too much of its text repeats runs of {n} words" for n, name in _DUPLICATED.items()},
+            "empty": "It has no text",
+            "dup_para_frac": "Too many of its paragraphs are repeats",
+            "dup_para_char_frac": "Too much of its text is in repeated paragraphs",
+            "dup_line_frac": "Too many of its lines are repeats",
+            "dup_line_char_frac": "Too much of its text is in repeated lines",
+            **{name: f"Too much of its text is one run of {n} words" for n, name in _TOP.items()},
+            **{name: f"Too much of its text repeats runs of {n} words" for n, name in _DUPLICATED.items()},
         }
 
-    def examiner(self, splitter: Splitter) -> Examine:
-        return partial(self._examine, splitter)
+    def examiner(self) -> Examine:
+        return self._examine
 
     def _examine(self, splitter: Splitter, documents: Passages) -> Findings:
         most = int(documents.sizes.max(initial=0)) + 2
         room = _Room(
             joined=scratch(2 * most + WINDOW, np.uint8),
             bounds=scratch(2 * most, np.int64),
+            candidates=scratch(most, np.uint32),
+            groups=scratch(most, np.uint32),
             tallies=scratch(most, np.uint32),
+            buckets=scratch(2 * _BUCKETS_FOR_A_CANDIDATE * most, np.uint8),
             slots=new_slots(most),
         )
         counts, columns = new_counts(documents, _COUNTS)
@@ -93,7 +98,12 @@ class _Room(NamedTuple):
     """A document's words, end to end."""
     bounds: View
     """Of its words in `joined`, or of its lines."""
+    candidates: View
+    """The words, in order, at which an n-gram may start that occurs twice."""
+    groups: View
+    """For each candidate, the first word with the same n-gram, or its bucket."""
     tallies: View
+    buckets: View
     slots: View
 
 
@@ -110,11 +120,14 @@ def _count(
         _count_pieces(text, start, end, 1, room, counts, row + _LINES)
 
         words = _join_words(text, start, tokens, firsts[number], stops[number], 1, room)
+        candidates = _list_all(words, room)
         for n in range(_FIRST_TOP, _FIRST_DUPLICATED):
-            counts[row + _N_GRAMS + n] = _commonest(n, words, room)
+            counts[row + _N_GRAMS + n], candidates = _commonest(n, words, candidates, room)
         words = _join_words(text, start, tokens, firsts[number], stops[number], 0, room)
+        candidates = _list_all(words, room)
         for n in range(_FIRST_DUPLICATED, _LAST_DUPLICATED + 1):
-            counts[row + _N_GRAMS + n] = _duplicated(n, words, room)
+            candidates = _narrow(n, words, candidates, room)
+            counts[row + _N_GRAMS + n] = _duplicated(n, candidates, room)
 
 
 @subroutine
@@ -153,29 +166,68 @@ def _length_of(n: int, first: int, room: _Room) -> int:
     return length(room.joined, room.bounds[first], room.bounds[first + n])
 
 
+@inlined
+def _list_all(words: int, room: _Room) -> int:
+    for word in range(words):
+        room.candidates[word] = word
+    return words
+
+
 @subroutine
-def _commonest(n: int, words: int, room: _Room) -> int:
-    """Return the characters in all copies of the commonest n-gram. Of equals, the first one counts."""
+def _commonest(n: int, words: int, candidates: int, room: _Room) -> tuple[int, int]:
+    """Return the characters in all copies of the commonest n-gram. Of equals, the first one counts.
+
+    Also return how many candidates are left: a longer n-gram can repeat only where this one does.
+    """
     if words < n:
-        return 0
-    seen, best, most = empty_set(room.joined, room.bounds, n, room.slots, words), 0, 1
-    for word in range(words - n + 1):
+        return 0, 0
+    candidates -= candidates > 0 and room.candidates[candidates - 1] + n > words
+    seen, best, most = empty_set(room.joined, room.bounds, n, room.slots, candidates), 0, 1
+    for at in range(candidates):
+        word = room.candidates[at]
         room.tallies[word] = 0
-        first = add(seen, word)
+        first = room.groups[at] = add(seen, word)
         tally = room.tallies[first] = room.tallies[first] + 1
         if tally > most or (tally == most and first < best):
             best, most = first, tally
-    return (_length_of(n, best, room) - 1) * most
+    left = 0
+    for at in range(candidates):
+        room.candidates[left] = room.candidates[at]
+        left += room.tallies[room.groups[at]] > 1
+    return (_length_of(n, best, room) - 1) * most, left
 
 
 @subroutine
-def _duplicated(n: int, words: int, room: _Room) -> int:
+def _narrow(n: int, words: int, candidates: int, room: _Room) -> int:
+    """Remove candidates at which no n-gram or longer one can repeat, and return how many are left.
+
+    With no spaces, `ab c` repeats `a bc`, so this looks at bytes and not at words: an n-gram that is long
+    enough can repeat only if the 16 bytes at a fixed distance from its start do. A false hit costs only time.
+    """
+    while candidates and room.candidates[candidates - 1] + n > words:
+        candidates -= 1
+    reach = KEY_BYTES + _BYTES_FOR_A_WORD * (n - _FIRST_DUPLICATED)
+    mask = (2 << simd.highest_bit(_BUCKETS_FOR_A_CANDIDATE * candidates + 1)) - 1
+    for bucket in range(mask + 1):
+        room.buckets[bucket] = 0
+    for at in range(candidates):
+        low, high = simd.load_integers(room.joined, room.bounds[room.candidates[at]] + reach - KEY_BYTES)
+        bucket = room.groups[at] = hash_key(low, high) >> 20 & mask & 0xFFFFFFFF
+        room.buckets[bucket] = min(room.buckets[bucket] + 1, 2)
+    left = 0
+    for at in range(candidates):
+        word = room.candidates[left] = room.candidates[at]
+        left += (room.buckets[room.groups[at]] > 1) | (room.bounds[word + n] - room.bounds[word] < reach)
+    return left
+
+
+@subroutine
+def _duplicated(n: int, candidates: int, room: _Room) -> int:
     """Return the characters in n-grams that were seen before. The walk jumps over each of those."""
-    seen, word, characters = empty_set(room.joined, room.bounds, n, room.slots, words), 0, 0
-    while word + n <= words:
-        if add(seen, word) == word:
-            word += 1
-        else:
+    seen, next_word, characters = empty_set(room.joined, room.bounds, n, room.slots, candidates), 0, 0
+    for at in range(candidates):
+        word = room.candidates[at]
+        if word >= next_word and add(seen, word) != word:
             characters += _length_of(n, word, room)
-            word += n
+            next_word = word + n
     return characters

@@ -11,7 +11,7 @@ from typing import Any
 from prep.errors import JobError
 from prep.tokenizer.engine import Mismatch
 from prep.transforms.quality.reference import ask_spacy
-from prep.transforms.quality.splitter import Passages, Splitter, shared_splitter
+from prep.transforms.quality.splitter import Passages, Splitter
 from prep.transforms.quality.tables import PROBES
 
 FIRST_CHECK_SECONDS = 30
@@ -34,21 +34,19 @@ def run_probes(splitter: Splitter) -> None:
 
 
 class SplitterGuard:
-    def __init__(self, splitter: Splitter, clock: Callable[[], float] = time.monotonic) -> None:
-        self._splitter, self._clock = splitter, clock
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._next_check = clock() + FIRST_CHECK_SECONDS
         self._chance = random.Random(0)
 
-    def check_if_due(self, documents: Passages, numbers: Sequence[int]) -> None:
+    def check_if_due(self, splitter: Splitter, documents: Passages, numbers: Sequence[int]) -> None:
         """Compare excerpts from seeded random places. `numbers` are the documents' places in their batch."""
         if (began := self._clock()) < self._next_check or not numbers:
             return
         chosen = sorted(self._chance.sample(range(len(numbers)), min(EXCERPTS, len(numbers))))
         excerpts = [self._excerpt(documents, at) for at in chosen]
-        answers = ask_spacy(self._splitter.language, excerpts)["splits"]
-        for at, ours, theirs in zip(
-            chosen, self._splitter.words_and_sentences(excerpts), answers, strict=True
-        ):
+        answers = ask_spacy(splitter.language, excerpts)["splits"]
+        for at, ours, theirs in zip(chosen, splitter.words_and_sentences(excerpts), answers, strict=True):
             if difference := _difference(ours, theirs):
                 raise Mismatch(f"In a part of the document, {difference}. {_REMEDY}", numbers[at])
         self._next_check = began + (self._clock() - began) / CHECK_SHARE
@@ -62,7 +60,8 @@ class SplitterGuard:
 
 @cache
 def shared_guard(language: str) -> SplitterGuard:
-    return SplitterGuard(shared_splitter(language))
+    """One for all the filters of a process, so that they share the time for checks."""
+    return SplitterGuard()
 
 
 def _difference(ours: tuple[list[str], int], theirs: Sequence[Any]) -> str | None:

@@ -1,4 +1,4 @@
-"""What the four filters share. Compiled code counts, and then plain rules compare the counts with settings."""
+"""What the four filters share. Compiled code counts, and plain rules compare the counts with settings."""
 
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -40,7 +40,7 @@ class Findings(NamedTuple):
     """The new text of each document, if the filter rewrites it."""
 
 
-Examine = Callable[[Passages], Findings]
+Examine = Callable[[Splitter, Passages], Findings]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,30 +55,31 @@ class QualityFilter(BuiltIn):
     def identity(self) -> object:
         return self, unicodedata.unidata_version  # It decides what a letter is.
 
-    def examiner(self, splitter: Splitter) -> Examine:
+    def examiner(self) -> Examine:
+        """Return the function that measures a batch's documents."""
         raise NotImplementedError
 
     def pin(self) -> "QualityFilter":
         """Also make the tables and compile the code, so that the workers of this machine find them cached."""
         run_probes(splitter := shared_splitter(self.language))
-        self.examiner(splitter)(Passages.of(pa.nulls(0, pa.large_string())))
+        self.examiner()(splitter, Passages.of(pa.nulls(0, pa.large_string())))
         return self
 
     def load(self) -> Callable[[Records], Records]:
-        return partial(_apply, self.examiner(shared_splitter(self.language)), shared_guard(self.language))
+        return partial(_apply, self.examiner(), self.language, shared_guard(self.language))
 
 
-def _apply(examine: Examine, guard: SplitterGuard, records: Records) -> Records:
-    texts = one_array(records["text"])
+def _apply(examine: Examine, language: str, guard: SplitterGuard, records: Records) -> Records:
+    splitter, texts = shared_splitter(language), one_array(records["text"])
     is_wanted = is_kept(records) & flags(texts.is_valid())
     numbers, documents = np.flatnonzero(is_wanted).tolist(), Passages.of(texts).only(is_wanted)
     for at in np.flatnonzero(documents.sizes >= MOST_DOCUMENT_BYTES):
         message = "The quality filters take documents of under 1 GiB. Lower source.max_document_bytes."
         raise TransformError(message, numbers[at])
-    guard.check_if_due(documents, numbers)
+    guard.check_if_due(splitter, documents, numbers)
 
     reasons, details = records["reason"].to_pylist(), records["detail"].to_pylist()
-    findings, passes = examine(documents), np.ones(len(numbers), np.bool_)
+    findings, passes = examine(splitter, documents), np.ones(len(numbers), np.bool_)
     for reason, what, values, least, most in findings.bounds:
         for side, breaks, limit in (("under", np.less, least), ("over", np.greater, most)):
             for at in np.flatnonzero(passes & breaks(values, limit)).tolist() if limit is not None else ():

@@ -1,7 +1,7 @@
 """Splits texts into spaCy's words and sentences, without spaCy. The four filters of a worker share one."""
 
+import threading
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from prep.transforms.quality.words import PhraseTrie, Tokens
 
 CACHE_ENTRIES = 1 << 17
 _STACK_PER_CHARACTER = 4
+_THIS_THREAD = threading.local()
 
 
 class Passages(NamedTuple):
@@ -101,9 +102,12 @@ class Splitter:
         return [(found[bounds[at] : bounds[at + 1]], count) for at, count in enumerate(sentences.tolist())]
 
 
-@cache
 def shared_splitter(language: str) -> Splitter:
-    return Splitter(language)
+    """Each thread has its own, since an inline job's workers are threads and the kernel releases the GIL."""
+    splitters: dict[str, Splitter] = vars(_THIS_THREAD)
+    if language not in splitters:
+        splitters[language] = Splitter(language)
+    return splitters[language]
 
 
 def _counts(tokens: Tokens) -> tuple[Int64s, Int64s]:
@@ -113,7 +117,7 @@ def _counts(tokens: Tokens) -> tuple[Int64s, Int64s]:
 
 
 def _numbers_among(passages: Passages, earlier: Passages) -> Int64s | None:
-    """Return which of the earlier passages these are, if they all are. Arrow never changes a text in place."""
+    """Return which of the earlier passages these are, if all are. Arrow never changes a text in place."""
     if passages.text.address != earlier.text.address or not earlier.starts.size:
         return None
     numbers = np.searchsorted(earlier.starts.array, passages.starts.array, "right") - 1

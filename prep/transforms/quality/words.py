@@ -42,7 +42,7 @@ class PhraseTrie(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """Text `i` has the tokens from `bounds[i]` to `bounds[i + 1]`. White space other than one space is a token."""
+    """Text i has those from bounds[i] to bounds[i + 1]. White space is a token, unless it is one space."""
 
     values: View
     bounds: View
