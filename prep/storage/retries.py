@@ -11,6 +11,8 @@ from prep.errors import JobError
 from prep.threads import pause
 
 ATTEMPTS, FIRST_WAIT_SECONDS = 7, 0.5
+BUSY_ATTEMPTS, LONGEST_BACKOFF_SECONDS = 20, 16
+"""For a 503 from a web server. Common Crawl's gives many, and one request that gives up ends a job."""
 TRANSFER_SECONDS, TRANSFER_ATTEMPTS = 180, 6
 """A transfer is given up once it has had both this long since its first failure, and this many attempts."""
 TRANSFER_FIRST_WAIT_SECONDS, TRANSFER_LONGEST_WAIT_SECONDS = 0.2, 15
@@ -42,7 +44,7 @@ def _retry(work: Callable[[], Result], kind: type[Error], policy: Callable[[Erro
         attempt += 1
 
 
-def with_retries(request: Callable[[], Result], what: str) -> Result:
+def with_retries(request: Callable[[], Result], what: str, busy_attempts: int = ATTEMPTS) -> Result:
     """Retry a web request if the server is busy, limits our rate or drops the connection."""
     import httpx2  # Slow to import, and a local job does not need it.
 
@@ -52,10 +54,11 @@ def with_retries(request: Callable[[], Result], what: str) -> Result:
             raise error
         # The error's own text is not shown, because it holds the address with its signature.
         cause = type(error).__name__ if response is None else f"HTTP {response.status_code}"
-        if attempt == ATTEMPTS:
-            raise JobError(f"{what} failed {ATTEMPTS} times, last with {cause}") from None
+        if attempt >= (busy_attempts if cause == "HTTP 503" else ATTEMPTS):
+            raise JobError(f"{what} failed {attempt} times, last with {cause}") from None
         # The jitter keeps the workers from all retrying at once.
-        wait: float = FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(0.5, 1)
+        wait: float = min(FIRST_WAIT_SECONDS * 2 ** (attempt - 1), LONGEST_BACKOFF_SECONDS)
+        wait *= random.uniform(0.5, 1)
         if response is not None:
             wait += min(_requested_wait(response.headers), LONGEST_WAIT_SECONDS)
         log.warning("%s failed with %s; trying again in %.0f s.", what, cause, wait)

@@ -12,7 +12,7 @@ import httpx2
 
 from prep.errors import JobError, UserError
 from prep.storage.ranged import SeekableFile, open_by_ranges
-from prep.storage.retries import TEMPORARY_STATUSES, with_retries
+from prep.storage.retries import ATTEMPTS, BUSY_ATTEMPTS, TEMPORARY_STATUSES, with_retries
 from prep.storage.store import Bytes, Entry, Ranges, shown
 
 TIMEOUT_SECONDS = 60
@@ -45,23 +45,25 @@ class WrongRangeError(WrongAnswerError):
 class WebStore:
     def stat(self, uri: str) -> Entry | None:
         with suppress(FileNotFoundError):
-            return until_answered(partial(_describe, uri, {}), f"Finding {shown(uri)}")
+            return until_answered(partial(_describe, uri, {}), f"Finding {shown(uri)}", BUSY_ATTEMPTS)
         return None
 
     def list(self, uri: str, recursive: bool) -> Iterable[Entry]:
         return ()
 
     def read(self, uri: str, start: int, stop: int | None) -> Bytes:
-        return until_answered(partial(get_range, uri, start, stop, {}), f"Reading {shown(uri)}")
+        return until_answered(
+            partial(get_range, uri, start, stop, {}), f"Reading {shown(uri)}", BUSY_ATTEMPTS
+        )
 
     def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
         return open_by_ranges(self, entry, expected) if entry.seekable else _Download(entry).buffered()
 
 
-def until_answered(request: Callable[[], Result], what: str) -> Result:
+def until_answered(request: Callable[[], Result], what: str, busy_attempts: int = ATTEMPTS) -> Result:
     """Retry a request. If its last failure is a wrong answer, the error also says what was wrong."""
     try:
-        return with_retries(request, what)
+        return with_retries(request, what, busy_attempts)
     except JobError as error:
         if isinstance(last := error.__context__, WrongAnswerError):
             raise JobError(f"{error}: {last}") from None
@@ -175,7 +177,7 @@ class _Download(SeekableFile):
 
     def readinto(self, buffer: Any) -> int:
         stop = min(self.position + len(buffer), self.size)
-        until_answered(partial(self._copy_up_to, stop), f"Reading {shown(self._uri)}")
+        until_answered(partial(self._copy_up_to, stop), f"Reading {shown(self._uri)}", BUSY_ATTEMPTS)
         self._copy.seek(self.position)
         count = self._copy.readinto(buffer)
         self.position += count

@@ -59,12 +59,13 @@ def test_a_passing_failure_is_tried_again(hub, ranges, status):
     assert hub.waits == sorted(hub.waits)
 
 
-def test_retries_are_bounded_and_the_error_holds_no_signature(hub):
+@pytest.mark.parametrize(("status", "attempts"), [(500, retries.ATTEMPTS), (503, retries.BUSY_ATTEMPTS)])
+def test_retries_are_bounded_and_the_error_holds_no_signature(hub, status, attempts):
     url = hub.serve("a", DATA)
-    hub.fail("/web/a", 503, times=99)
-    with pytest.raises(JobError, match=f"{url} failed 7 times, last with HTTP 503$"):
+    hub.fail("/web/a", status, times=99)
+    with pytest.raises(JobError, match=f"{url} failed {attempts} times, last with HTTP {status}$"):
         storage.read(f"{url}?signature=secret", 0, 9)
-    assert len(hub.requests) == retries.ATTEMPTS
+    assert len(hub.requests) == attempts
 
 
 @pytest.mark.parametrize(
