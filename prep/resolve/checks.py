@@ -23,9 +23,7 @@ def check_recipe(recipe: Recipe) -> None:
     _check_choice("output.format", recipe.output.format, list(FORMATS))
     for name, source in recipe.sources.items():
         with naming_source(name):
-            _check_choice(
-                "source.format", source.format, ["auto", *(k for k in READERS if READERS[k].suffixes)]
-            )
+            _check_choice("source.format", source.format, ["auto", *(k for k in READERS if k != "datasets")])
             _check_encoding(source.encoding)
             _refuse(_source_conflicts(source, recipe.split))
     ShardNames(recipe.output).check()

@@ -15,6 +15,7 @@ from prep.sources.blocks import Block, cut_blocks
 from prep.sources.discover import OutputFinder
 from prep.sources.pin import Input, check_files, pin_input
 from prep.transforms import Transform
+from prep.transforms.crawl.extract import with_extraction
 from prep.transforms.pipeline import TransformPipeline
 
 _SOURCE_OF_A_KEY = re.compile(rf"(?<![\w./-])source(?=\.({'|'.join(key.name for key in fields(Source))})\b)")
@@ -56,7 +57,9 @@ def resolve_sources(recipe: Recipe, find_outputs: OutputFinder) -> list[Resolved
         with naming_source(name):
             pipeline = TransformPipeline.of(source, last=rule.transforms)
             pinned = pin_input(source, find_outputs)
-            check_files(pinned.files, pipeline.request)
+            formats = check_files(pinned.files, pipeline.request)
+            if (extracting := with_extraction(source, formats)) is not source:
+                pipeline = TransformPipeline.of(extracting, last=rule.transforms)
         blocks = cut_blocks(pinned.files, source.block_bytes, recipe.shuffle)
         may_stop_early = bool(budget.tokens or budget.train_tokens) and recipe.shuffle.mode != "global"
         return ResolvedSource(

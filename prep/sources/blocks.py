@@ -15,6 +15,8 @@ MOST_FILES_IN_A_BLOCK = 512
 SCANNED_FILE_SHARE = 64
 """A file that must be scanned from its start is sliced only if it is over 1/64 of the input.
 If the files are smaller, there are enough of them to keep the workers busy."""
+GZIP_FILE_SHARE = 1024
+"""The same for a .warc.gz. It needs no scan, but the slices of a whole crawl would be millions of blocks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,9 +53,9 @@ def cut_blocks(files: Sequence[SourceFile], block_bytes: int, shuffle: Shuffle) 
 def _group(files: Sequence[SourceFile], block_bytes: int) -> Iterator[tuple[Slice, ...]]:
     # A `datasets` shard has no known size, and is likely to be large.
     def is_small(file: SourceFile) -> bool:
-        return file.stored_size * SMALL_FILE_SHARE < block_bytes and not file.dataset
+        return file.stored_size * SMALL_FILE_SHARE < block_bytes and not (file.dataset or file.estimated_size)
 
-    total = sum(file.stored_size for file in files)
+    total = sum(file.stored_size for file in files if not file.estimated_size)
     for small, run in groupby(files, key=is_small):
         if small:
             yield from _share_blocks(list(run), block_bytes)
@@ -71,8 +73,13 @@ def _share_blocks(files: Sequence[SourceFile], block_bytes: int) -> Iterator[tup
 
 
 def _slices(file: SourceFile, block_bytes: int, input_bytes: int) -> list[Slice]:
-    size, entry = file.stored_size, READERS[file.format].entry
-    should_slice = entry == "anywhere" or (entry == "by_scanning" and size * SCANNED_FILE_SHARE > input_bytes)
-    if file.compression or not file.entry.seekable or not should_slice:
+    size, reader = file.stored_size, READERS[file.format]
+    if file.compression:
+        should_slice = reader.enters_gzip and file.is_gzip and size * GZIP_FILE_SHARE > input_bytes
+    elif reader.entry == "by_scanning":
+        should_slice = size * SCANNED_FILE_SHARE > input_bytes
+    else:
+        should_slice = reader.entry == "anywhere"
+    if not should_slice or not file.entry.seekable or file.estimated_size:
         return [Slice.whole(file)]
     return [Slice(file, start, min(start + block_bytes, size)) for start in range(0, size, block_bytes)]

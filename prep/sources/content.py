@@ -182,7 +182,7 @@ def refuse_failed_download(file: SourceFile, head: bytes | None = None, may_be_h
     """
     if head is None:
         with open_stored(file.entry) as stored:
-            refuse_failed_download(file, head := stored.read(4096))
+            refuse_failed_download(file, head := stored.read(4096), may_be_html and not file.compression)
         if file.compression:
             kinds.refuse_wrong_codec(file, head)
             head = first_content(file)

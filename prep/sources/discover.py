@@ -17,9 +17,10 @@ from prep import storage
 from prep.errors import UserError, did_you_mean
 from prep.numerals import plural
 from prep.recipe import Source
-from prep.sources import copies, kinds, layouts, selection
+from prep.sources import common_crawl, copies, crawls, kinds, layouts, selection
 from prep.sources.content import first_content
 from prep.sources.files import SourceFile
+from prep.sources.readers import warc
 from prep.sources.selection import as_text, source_file
 from prep.storage.local import broken_link
 from prep.threads import map_ahead
@@ -67,10 +68,13 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
     uri = storage.absolute(path)
     # A path is a pattern only if nothing has exactly that name: brackets are ordinary in file names.
     entry, entries = _exactly_at(uri)
+    if entry and common_crawl.is_list(uri, source):
+        return _Expansion(common_crawl.listed_files(entry, key, source))
     if entry:
         name = posixpath.basename(storage.shown(uri))
         name = unquote(name) if storage.is_web(uri) else name
-        return _Expansion(_with_archives_found([source_file(entry, name, source.format)]))
+        files = _with_formats_found([source_file(entry, name, source.format)], source)
+        return _Expansion(crawls.pages_among(files, source) or files)
     root = uri
     if not entries and _WILDCARD.search(uri) and not storage.is_web(uri):
         root, entries = _glob(uri, key)
@@ -88,7 +92,12 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
     visible = {name: entry for name, entry in listed if not selection.HIDDEN.search(name)}
     unwanted = layouts.unwanted(root, dict(named), visible, source.split, key)
     candidates = [source_file(visible[name], name, source.format) for name in visible if name not in unwanted]
-    files = _choose(_with_archives_found(candidates), source.format)
+    found = _with_formats_found(candidates, source)
+    if files := crawls.pages_among([file for file in found if not selection.is_about_the_data(file)], source):
+        missed = [f for f in found if not (crawls.is_left_by_a_crawler(f) or crawls.is_named_as("warc", f))]
+        return _Expansion(files, missed, listed)
+    files = _choose(found, source.format)
+    crawls.refuse_warc_among_text(files, key)
     selection.warn_if_mixed(files, key)
     if not files:
         raise UserError(
@@ -170,6 +179,20 @@ def _locked_folders(root: str, pattern: str) -> Iterator[str]:
                 yield folder
 
 
+def _with_formats_found(files: list[SourceFile], source: Source) -> list[SourceFile]:
+    """Find WARC files by their content, if the first file that would be plain text is one."""
+
+    def holds_warc(file: SourceFile) -> bool:
+        return bool(warc.SIGNATURE.match(first_content(file)))
+
+    files = _with_archives_found(files)
+    texts = [file for file in files if file.format == "text" and not selection.is_about_the_data(file)]
+    if source.format != "auto" or not texts or not holds_warc(texts[0]):
+        return files
+    warcs = set(compress(texts, map_ahead(holds_warc, texts, ahead=8)))
+    return [replace(file, format="warc") if file in warcs else file for file in files]
+
+
 def _with_archives_found(files: list[SourceFile]) -> list[SourceFile]:
     """Look into compressed files whose names state no format. OpenWebText's `.xz` files are tar archives."""
 
@@ -193,8 +216,9 @@ def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:
         return content
     data = list(filter(selection.is_data, content))
     # An archive beside a larger amount of loose data is most likely what that data was unpacked from.
-    for chosen in ([file for file in data if file.format != "archive"], data):
-        if selection.is_folder_of_data(content, chosen):
+    # So is a WARC file.
+    for packed in (("archive", "warc"), ("warc",)):
+        if selection.is_folder_of_data(content, chosen := [f for f in data if f.format not in packed]):
             return chosen
     if doubtful := [file.name for file in content if file.format in selection.ALSO_PLAIN_TEXT]:
         log.warning(

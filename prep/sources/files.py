@@ -123,6 +123,8 @@ class SourceFile:
     """For an archive, the patterns of the members to leave out."""
     records_key: str | None = None
     """For JSON, the key under which its records are."""
+    estimated_size: int | None = None
+    """Set for most of a Common Crawl dump, where the driver does not ask. The entry's size is then 0."""
 
     @property
     def shown(self) -> str:
@@ -132,6 +134,10 @@ class SourceFile:
     def stem(self) -> str:
         """Its name in lower case, without the suffix of its compression."""
         return self.name.lower().removesuffix(self.compression or "")
+
+    @property
+    def is_gzip(self) -> bool:
+        return self.compression in (".gz", ".gzip")
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -145,6 +151,8 @@ class SourceFile:
     @property
     def stored_size(self) -> int:
         """How much of the file, as it is stored, is input."""
+        if self.estimated_size:
+            return self.estimated_size
         return self.entry.size if self.limit is None or self.compression else self.limit
 
     def holding(self, name: str) -> "SourceFile":
@@ -153,10 +161,10 @@ class SourceFile:
             return self
         return replace(self, entry=replace(self.entry, uri=self.shown + name[len(self.name) :]), name=name)
 
-    def decompress(self, stored: BinaryIO) -> BinaryIO:
+    def decompress(self, stored: BinaryIO, gunzip: Callable[[BinaryIO], Any] = gzip.open) -> BinaryIO:
         if not (self.compression and self.entry.size):
             return stored
-        content: BinaryIO = DECOMPRESSORS[self.compression](stored)
+        content: BinaryIO = (gunzip if self.is_gzip else DECOMPRESSORS[self.compression])(stored)
         if isinstance(self.entry, MemberEntry) and self.format != "archive":  # Its own members are counted.
             return self.entry.metered(content)
         return content
@@ -203,3 +211,13 @@ class Slice:
     @classmethod
     def whole(cls, file: SourceFile) -> "Slice":
         return cls(file, 0, file.stored_size)
+
+
+def find_listed(uri: str) -> storage.Entry:
+    """Describe a file that a crawl's list names."""
+    if not (entry := storage.stat(uri)):
+        raise UserError(
+            f"{storage.shown(uri)} is in the crawl's list of files, but does not exist. "
+            "Restore it, or leave it out with source.exclude."
+        )
+    return entry

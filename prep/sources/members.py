@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from prep.errors import UserError
 from prep.recipe import Source
-from prep.sources import layouts, selection
+from prep.sources import crawls, layouts, selection
 from prep.sources.archives import MEMBER_BYTES_IN_MEMORY, Allowance, Member, MemberCopy, members
 from prep.sources.content import BYTE_ORDER_MARKS, first_content, open_stored
 from prep.sources.files import MemberEntry, SourceFile
@@ -174,7 +174,7 @@ def _chosen(listing: Iterator[_Listed], source: Source) -> Iterator[tuple[Source
         choice = _Choice.of([each.file for each in first if not each.reason], source)
         for file, copy, reason in chain(first, listing):
             with closing(copy):
-                yield file, reason or choice.reason_against(file)
+                yield (file, reason) if reason else choice.apply(file)
 
 
 @dataclass(frozen=True)
@@ -186,13 +186,17 @@ class _Choice:
     unread_formats: tuple[str, ...] = ()
     is_all_text: bool = False
     """The first members are all `.txt`. In a folder, a later `.md` would be read too."""
+    pages: str | None = None
+    """The format of the only members that are read, if the archive holds a crawl."""
 
     @classmethod
     def of(cls, first: Sequence[SourceFile], source: Source) -> "_Choice":
+        content = [file for file in first if not selection.is_about_the_data(file)]
+        if pages := crawls.format_of_pages(content, source):
+            return cls(None, pages=pages)
         if source.format not in ("auto", "archive"):
             return cls(source.format, is_tree=source.format == "text")
-        content = [file for file in first if not selection.is_about_the_data(file)]
-        data = list(filter(selection.is_data, content))
+        data = [file for file in content if selection.is_data(file) and file.format != "warc"]
         # WebDataset stores a sample's text in KEY.txt, and often again in KEY.json.
         fields = Counter(map(_key, content))
         samples = {_key(file) for file in data if file.format == "text" and fields[_key(file)] > 1}
@@ -205,7 +209,17 @@ class _Choice:
             return cls(None, is_tree=True, unread_formats=selection.ALSO_PLAIN_TEXT)
         return cls(None, is_all_text={file.format for file in content} == {"text"})
 
-    def reason_against(self, file: SourceFile) -> str | None:
+    def apply(self, file: SourceFile) -> tuple[SourceFile, str | None]:
+        """Return the member as it is to be read, or the reason why it is not."""
+        if not self.pages or file.format == "archive":
+            return file, self._reason_against(file)
+        if crawls.is_named_as(self.pages, file):
+            return replace(file, format=self.pages), None
+        return file, IGNORED if crawls.is_left_by_a_crawler(file) else _reason_to_leave(file)
+
+    def _reason_against(self, file: SourceFile) -> str | None:
+        if file.format == "warc" and not self.forced_format:
+            return _reason_to_leave(file)
         is_known = self.forced_format or self.is_all_text or selection.is_data(file)
         is_data = is_known and not selection.is_about_the_data(file)
         if (self.is_tree or is_data) and file.format not in self.unread_formats:

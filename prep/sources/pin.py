@@ -9,7 +9,7 @@ from prep import storage
 from prep.errors import UserError
 from prep.numerals import plural
 from prep.recipe import Source
-from prep.sources import readers, selection
+from prep.sources import common_crawl, crawls, readers, selection
 from prep.sources.content import head_of, is_read_as_stored, open_text
 from prep.sources.copies import real_uri
 from prep.sources.discover import OutputFinder, discover
@@ -34,12 +34,15 @@ class Input:
 
 def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
     paths, val_paths, commits = list(source.path), list(source.val_path), dict[str, str]()
+    key = "source.path" if paths else "source.dataset"
+    if not paths and common_crawl.is_dump(source):
+        paths = [common_crawl.list_of(source)]
     if any(storage.scheme_of(path) == "hf" for path in paths + val_paths):
         from prep.sources.hub import pin_paths  # The Hub's client is slow to import.
 
         pinned, commits = pin_paths(paths + val_paths, source.revision)
         paths, val_paths = pinned[: len(paths)], pinned[len(paths) :]
-    train_files, train_ignored = discover(paths, "source.path", source, find_outputs)
+    train_files, train_ignored = discover(paths, key, source, find_outputs)
     val_files, val_ignored = discover(val_paths, "source.val_path", source, find_outputs)
     if not paths:
         from prep.sources.hub import dataset_files
@@ -54,6 +57,7 @@ def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
             both.shown,
         )
     warn_of_backslash(source)
+    crawls.warn_if_markup_is_text([*val_files, *train_files], source)
     encoding = codecs.lookup(source.encoding).name
     val_files = [
         replace(file, split="val", encoding=encoding, records_key=source.field) for file in val_files
@@ -66,10 +70,11 @@ def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
     return Input(files, commits or None, (*val_ignored, *train_ignored))
 
 
-def check_files(files: Sequence[SourceFile], request: Request) -> None:
+def check_files(files: Sequence[SourceFile], request: Request) -> set[str]:
     """Check every local file and the first remote one for a wrong column or damage, before any work.
 
-    Of the archives, only the start of the first is checked, since that takes unpacking it.
+    Of the archives, only the start of the first is checked, since that takes unpacking it. Return the
+    formats that were found.
     """
 
     def check(file: SourceFile) -> tuple[SourceFile, str | None]:
@@ -86,6 +91,7 @@ def check_files(files: Sequence[SourceFile], request: Request) -> None:
         selection.warn_if_mixed([file for file, _ in members], archive.shown)
         checked += members
     _report_misnamed(checked, request.source)
+    return {file.format for file in (*loose, *(file for file, _ in checked))}
 
 
 def _report_misnamed(checked: Sequence[tuple[SourceFile, str | None]], source: Source) -> None:

@@ -114,3 +114,5 @@ class Reader:
     """Set if the file itself says which rows a slice holds."""
     row_word: Callable[[SourceFile], str] = lambda _: "row"
     """What the format's users call a row. Messages count a "row" from 0, and anything else from 1."""
+    enters_gzip: bool = False
+    """Whether reading can also begin in the middle of a gzip file."""

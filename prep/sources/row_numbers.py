@@ -61,6 +61,8 @@ def describe_block(block: Block, source: Source) -> str:
     if len(block.slices) > 1:
         return f"the {len(block.slices)} files from {piece.file.shown} to {block.slices[-1].file.shown}"
     reader = READERS[piece.file.format]
+    if piece.file.estimated_size:
+        return piece.file.shown
     if reader.find_rows:
         rows = reader.find_rows(piece)
     elif reader.count_rows:

@@ -18,6 +18,7 @@ from prep.transforms.user_calls import Caller
 
 KINDS: dict[str, str] = {
     # Reading pages
+    "extract": "prep.transforms.crawl.extract:Extract",
     # Choosing documents
     "url": "prep.transforms.crawl.url:Url",
     "language": "prep.transforms.crawl.language:Language",

@@ -157,6 +157,8 @@ def _find_again(recorded: InputFile, source: Source) -> SourceFile:
 
         file = next((file for file in dataset_files(source)[0] if file.name == recorded.name), None)
     elif entry := storage.stat(recorded.uri):
+        if not recorded.size:  # The job did not ask for the size of this file of a crawl's list.
+            recorded, entry = replace(recorded, size=entry.size), replace(entry, version=recorded.version)
         file = replace(
             source_file(entry, recorded.name, recorded.format), limit=recorded.limit, exclude=recorded.exclude
         )

@@ -21,7 +21,9 @@ from prep.sources import cutting, readers
 from prep.sources.blocks import cut_blocks
 from prep.sources.pin import check_files, pin_input
 from prep.sources.row_numbers import RowNumbers
+from prep.transforms.crawl.extract import with_extraction
 from prep.transforms.pipeline import TransformPipeline
+from tests.support import warcs
 from tests.support.quick_config import settings_of
 
 COMPRESSORS = {
@@ -70,6 +72,12 @@ def as_text(table):
     return "".join(f"{text or ''}<|endoftext|>" for text in table["text"].to_pylist()).encode()
 
 
+def as_wet(table):
+    return b"".join(
+        warcs.record("conversion", text or "", "text/plain") for text in table["text"].to_pylist()
+    )
+
+
 FORMS = {
     "a.parquet": as_parquet,
     "stream.arrow": as_arrow,
@@ -80,10 +88,11 @@ FORMS = {
     "a.csv": as_csv,
     "a.tsv": lambda table: as_csv(table, delimiter="\t"),
     "a.txt": as_text,
+    "a.wet": as_wet,
 }
 """For each form of input: a file name, and a function that turns a table into the file's bytes."""
-TEXT_FORMS = [name for name in FORMS if not name.endswith((".parquet", ".arrow"))]
-TABLE_FORMS = [name for name in FORMS if name != "a.txt"]
+TEXT_FORMS = [name for name in FORMS if not name.endswith((".parquet", ".arrow", ".wet"))]
+TABLE_FORMS = [name for name in FORMS if name not in ("a.txt", "a.wet")]
 
 
 def write(path, data):
@@ -116,9 +125,9 @@ def read_records(path, *overrides, order=list, **settings):
     """
     recipe = _recipe(*overrides)
     source = replace(recipe.source, path=(str(path),), **settings)
-    steps = TransformPipeline.of(source)
     files = pin_input(source, lambda _: set()).files
-    check_files(files, steps.request)
+    formats = check_files(files, TransformPipeline.of(source).request)
+    steps = TransformPipeline.of(with_extraction(source, formats))
     blocks = cut_blocks(files, source.block_bytes, recipe.shuffle)
     read = {
         piece: list(readers.read(piece, steps.request)) for block in order(blocks) for piece in block.slices

@@ -6,9 +6,9 @@ from dataclasses import replace
 from prep.records import Fault
 from prep.sources import kinds
 from prep.sources.content import head_of, open_stored
-from prep.sources.files import Slice, SourceFile
+from prep.sources.files import Slice, SourceFile, find_listed
 from prep.sources.partitions import Partitions
-from prep.sources.readers import archive, arrow, csv, dataset, json, parquet, text
+from prep.sources.readers import archive, arrow, csv, dataset, html, json, parquet, text, warc
 from prep.sources.records import Batch, Reader, Request
 
 READERS: dict[str, Reader] = {
@@ -18,12 +18,16 @@ READERS: dict[str, Reader] = {
     "json": json.READER,
     "csv": csv.READER,
     "text": text.READER,
+    "warc": warc.READER,
+    "html": html.READER,
     "archive": archive.READER,
     "datasets": dataset.READER,
 }
 
 
 def read(piece: Slice, request: Request) -> Iterator[Batch]:
+    if piece.file.estimated_size:
+        piece = Slice.whole(replace(piece.file, entry=find_listed(piece.file.entry.uri), estimated_size=None))
     with piece.file.explain_read_errors():
         if not _is_empty(piece.file):
             partitions = Partitions.of(piece.file, request)

@@ -75,8 +75,8 @@ def _refuse_misnamed_records(file: SourceFile, first_bytes: bytes, text_column: 
     """Raise for WARC, JSON Lines or TSV in a file named as plain text. It would be read as one document."""
     if re.match(rb"WARC/\d\.\d+\r\nWARC-", first_bytes):
         raise UserError(
-            f"{file.shown} is a WARC or WET file, whose headers would become text. Extract its pages to "
-            "JSON Lines, as datatrove can; or set source.format=text to take the file as it is."
+            f"{file.shown} is a WARC or WET file among files of plain text. End its name in .warc, or set "
+            "source.format=warc to read its pages, or source.format=text to take the file as it is."
         )
     name = re.escape(text_column.encode())
     patterns = {

@@ -60,12 +60,13 @@ PACKERS = {
 
 @pytest.mark.parametrize("name", PACKERS)
 def test_members_of_every_format_plain_and_compressed(tmp_path, name):
+    forms = [form for form in FORMS if form != "a.wet"]  # A crawl is read only by itself.
     files = {
-        f"./{'é' * 60}/{number}-{form}": FORMS[form](table_of(TEXTS)) for number, form in enumerate(FORMS)
+        f"./{'é' * 60}/{number}-{form}": FORMS[form](table_of(TEXTS)) for number, form in enumerate(forms)
     }
     files |= {f"{member}.gz": gzip.compress(data) for member, data in files.items()} | {"empty.jsonl": b""}
     source = write(tmp_path / name, PACKERS[name](files))
-    assert read_texts(source, block_bytes=1000) == TEXTS * 2 * len(FORMS)
+    assert read_texts(source, block_bytes=1000) == TEXTS * 2 * len(forms)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -237,10 +237,3 @@ def test_a_missing_file_of_a_delta_table_is_warned_of(delta_table, caplog):
 def test_more_records_that_are_read_as_text_with_a_warning(tmp_path, caplog, name, text):
     read_texts(write(tmp_path / name, text))
     assert "seems to hold records" in caplog.text
-
-
-def test_common_crawls_files_are_refused(tmp_path):
-    source = write(tmp_path / "a.warc.wet", "WARC/1.0\r\nWARC-Type: conversion\r\n\r\nA page")
-    with pytest.raises(UserError, match="is a WARC or WET file"):
-        read_texts(source)
-    assert len(read_texts(source, format="text")) == 1
