@@ -4,6 +4,7 @@ Every `sh` and `python` block runs as it is written, apart from the names and si
 block after "Save this as" is saved under that name instead. A `text` block shows what the commands print.
 """
 
+import gzip
 import json
 import os
 import re
@@ -18,8 +19,10 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 
+from tests.support import fasttext_models, warcs
 from tests.support.cluster import running_cluster
 from tests.support.hub import TOKEN, Hub
+from tests.support.inputs import write
 from tests.support.jobs import Output, prose, write_jsonl, write_parquet
 from tests.support.material import GPT2, ROOT, hub_file, needs_torch
 from tests.support.s3 import free_ports
@@ -296,6 +299,27 @@ def test_canonical_mask(reader_on_cluster):
     assert np.array_equal(with_shards, alone)
     t, he = 256, 258  # The guide's example: " t" and "he".
     assert alone[t, he // 8] >> he % 8 & 1
+
+
+def test_crawl(reader, hub):
+    folder, dump = reader.folder, "crawl-data/CC-MAIN-2024-22"
+    data = warcs.crawl([warcs.ARTICLE, f"{warcs.ARTICLE} Write to ann@mail.org about it.", WEB[1]])
+    write(folder / "warcs/a.warc.gz", data)
+    write(folder / "blocked.txt", "site0.test\n")
+    hub.serve(f"{dump}/a.warc.gz", data)
+    hub.serve(f"{dump}/warc.paths.gz", gzip.compress(f"{dump}/a.warc.gz\n".encode()))
+    model = fasttext_models.train(folder / "lid.bin", [("en", warcs.ARTICLE), ("fr", WEB[1])] * 20)
+    reader.environment = reader.environment | {"COMMON_CRAWL_URL": hub.serve("", b"")}
+    inline = {"recipe=crawl": "recipe=crawl execution.mode=inline"}
+    place = "https://dl.fbaipublicfiles.com/fasttext/supervised-models/lid.176.bin"
+    reader.follow("crawl", inline | {place: hub.serve("lid.176.bin", model.read_bytes())})
+
+    assert reader.output("crawl").manifest["documents"] == {"read": 3, "kept": 2, "dropped": {"language": 1}}
+    assert reader.output("dump").tokens() == reader.output("crawl").tokens()
+    assert reader.output("mine").tokens() == gpt2_tokens([f"{warcs.ARTICLE} Write to ann@mail.org about it."])
+    steps = reader.output("mine").manifest["recipe"]["source"]["transforms"]
+    assert [step["name"] for step in steps[:2]] == ["url", "extract"]
+    assert reader.output("like_datatrove").manifest["documents"]["kept"] == 2
 
 
 def test_stand_alone_scripts(reader_on_cluster):
