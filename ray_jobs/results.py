@@ -19,7 +19,7 @@ class DocumentCounts(TypedDict):
 
 
 class StepResult(TypedDict):
-    """It has no time, so that the same recipe and input always give the same plan."""
+    """It has no time, so that two plans can be compared."""
 
     step: str
     documents_in: int

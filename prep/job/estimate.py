@@ -2,25 +2,23 @@
 
 import io
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from prep.arrays import concat
-from prep.encode.blocks import encode_traced, weights_of
-from prep.encode.documents import DocumentEncoder, EncodedRecords
+from prep.encode.documents import EncodedRecords
 from prep.encode.step import text_keeping
 from prep.formats import FORMATS
 from prep.formats.format import Chunk, ShardShape
+from prep.job.sample import Sampler, available_tokens, block_weights
 from prep.job.scratch import ScratchEstimate
 from prep.layout.shards import shard_size
 from prep.numerals import count, plural
 from prep.output.manifest import Manifest
-from prep.parts.funnel import ENTERED, READ, STEP, FunnelRow
+from prep.parts.funnel import ENTERED, STEP, FunnelRow
 from prep.parts.part import NO_RECORDS
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS, Execution, Recipe, SplitName
@@ -28,17 +26,8 @@ from prep.records import Records
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.step import Job, resolve
 from prep.shape.packing import PACKERS
-from prep.sources import readers
-from prep.sources.blocks import Block
-from prep.sources.files import Slice
-from prep.sources.records import Batch
 from prep.tokenizer.load import load_engine
-from prep.transforms import in_turn
-from prep.transforms.pipeline import naming_record
 from prep.transforms.tracing import Tracer
-
-SAMPLED_BLOCKS = 8
-SAMPLED_BYTES_OF_A_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -75,15 +64,6 @@ class Estimate:
     sources: list[SourceEstimate]
 
 
-@dataclass(frozen=True)
-class _SampledBatch:
-    encoded: EncodedRecords
-    block: Block
-    stored_bytes: int
-    weight: int
-    """What it counts for when a block is cut into parts."""
-
-
 def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, bool]:
     """Make the checks that a run would begin with. Also return whether the job is already finished."""
     job = resolve(recipe, execution)
@@ -104,20 +84,12 @@ def estimate(job: Job) -> Estimate:
     least_train = None if PACKERS[job.recipe.pack.mode].leaves_room else job.row_length
     input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
     for source in job.sources:
-        # A sample of dropped texts takes next to no scratch, so excerpts stand for it.
-        tracer, texts = Tracer(whole_texts=job.recipe.output.dropped == "all"), text_keeping(job, source)
-        encode = partial(
-            encode_traced, DocumentEncoder(job.tokenizer, engine, source.settings.filter), tracer, texts
-        )
         with naming_source(source.name):
-            source.pipeline.needs.check_this_machine()
-            transform = in_turn(source.pipeline.load(tracer), *(each.load() for each in source.signatures))
-            sample = [
-                batch for split in SPLITS for batch in _sample(source, split, tracer, transform, encode)
-            ]
+            sampler = Sampler(job, source, engine)
+            sample = [batch for split in SPLITS for batch in sampler.sample(split)]
         encoded = [batch.encoded for batch in sample]
         everything += encoded
-        available = _available(source, sample)
+        available = available_tokens(source, sample)
         input_tokens += sum(available.values())
         routed, read = _route(source, available)
         for split in SPLITS:
@@ -125,9 +97,13 @@ def estimate(job: Job) -> Estimate:
         warnings += _warnings(source, _counts(encoded), routed, least_train)
         records = NO_RECORDS
         if weight := sum(batch.weight for batch in sample):
-            records = texts.as_stored(concat([each.records for each in encoded]), block_start=0)
-            scratch.add_source(source, records, weight, _block_weights(source, sample), read, routed)
-        sources.append(_source_estimate(job, source, records, tracer, sum(available.values()), routed))
+            records = text_keeping(job, source).as_stored(
+                concat([each.records for each in encoded]), block_start=0
+            )
+            scratch.add_source(source, records, weight, block_weights(source, sample), read, routed)
+        sources.append(
+            _source_estimate(job, source, records, sampler.tracer, sum(available.values()), routed)
+        )
     total, mask_bytes = sum(tokens.values()), (job.mask_size or 0) ** 2 // 8
     shards = {
         split: _count_shards(tokens[split], shard_size(split, job.recipe, job.row_length)) for split in SPLITS
@@ -175,70 +151,6 @@ def _source_estimate(
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if math.isfinite(part) and 0 < whole < math.inf else None
-
-
-def _sample(
-    source: ResolvedSource,
-    split: SplitName,
-    tracer: Tracer,
-    transform: Callable[[Records], Records],
-    encode: Callable[[Records], EncodedRecords],
-) -> Iterator[_SampledBatch]:
-    """Encode the first records of blocks spread over one input."""
-    blocks = [block for block in source.blocks if block.split == split]
-    bounds = sorted({len(blocks) * number // SAMPLED_BLOCKS for number in range(SAMPLED_BLOCKS + 1)})
-    for first, stop in pairwise(bounds):
-        size = 0
-        # A block is empty if it falls within one large row group or document.
-        for block, batch in tracer.timing_each(READ, _batches(source, blocks[first:stop])):
-            with naming_record(block, batch.records, source.settings):
-                records = transform(batch.records)
-                encoded = encode(records)
-            yield _SampledBatch(encoded, block, batch.stored_bytes, int(weights_of(records).sum()))
-            if (size := size + batch.records.nbytes) >= SAMPLED_BYTES_OF_A_BLOCK:
-                break
-
-
-def _batches(source: ResolvedSource, blocks: list[Block]) -> Iterator[tuple[Block, Batch]]:
-    for block in blocks:
-        for piece in block.slices:
-            yield from ((block, batch) for batch in readers.read(piece, source.pipeline.request))
-
-
-def _block_weights(source: ResolvedSource, sample: list[_SampledBatch]) -> list[float]:
-    """A row group that spans several blocks is all in the first, and leaves the others empty."""
-    weights = _scaled_to_blocks(source, sample, lambda batch: batch.weight)
-    piece, rows = sample[0].block.slices[0], len(sample[0].encoded.records)
-    find_rows = readers.READERS[piece.file.format].find_rows
-    if not find_rows or piece == Slice.whole(piece.file):
-        return weights
-    held_bytes = sample[0].stored_bytes * len(find_rows(piece)) / rows
-    spanned = max(1, round(held_bytes / source.settings.block_bytes))
-    return [0 if at % spanned else sum(weights[at : at + spanned]) for at in range(len(weights))]
-
-
-def _scaled_to_blocks(
-    source: ResolvedSource, sample: list[_SampledBatch], measure: Callable[[_SampledBatch], int]
-) -> list[float]:
-    """Estimate a measure for each block, from its stored size. It is infinite if that is not known."""
-    measured, stored = Counter[SplitName](), Counter[SplitName]()
-    for batch in sample:
-        measured[batch.block.split] += measure(batch)
-        stored[batch.block.split] += batch.stored_bytes
-    rates = {split: measured[split] / stored[split] for split in +stored}
-    unknown = dict.fromkeys(+measured, math.inf)
-    return [
-        rates[block.split] * block.stored_bytes if block.split in rates else unknown.get(block.split, 0)
-        for block in source.blocks
-    ]
-
-
-def _available(source: ResolvedSource, sample: list[_SampledBatch]) -> dict[SplitName, float]:
-    available = dict.fromkeys(SPLITS, 0.0)
-    tokens = _scaled_to_blocks(source, sample, lambda batch: len(batch.encoded.tokens))
-    for block, its_tokens in zip(source.blocks, tokens, strict=True):
-        available[block.split] += its_tokens
-    return available
 
 
 def _counts(sample: list[EncodedRecords]) -> Counts:

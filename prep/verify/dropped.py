@@ -21,12 +21,11 @@ def check_dropped(files: ListedFiles, runner: Runner) -> Findings:
     for found, counts in runner.map(_count_reasons, files, dropped_names(manifest)):
         findings.add(found)
         listed += counts
-    by_source = {name: each["documents"] for name, each in manifest.sources.items()} or {
-        None: manifest.documents
-    }
-    counted = Reasons(
-        {(name, reason): n for name in by_source for reason, n in by_source[name]["dropped"].items()}
-    )
+    counted = Reasons()
+    names: list[str | None] = [*manifest.sources]
+    for name in names or [None]:
+        documents = manifest.sources[name]["documents"] if name else manifest.documents
+        counted.update({(name, reason): times for reason, times in documents["dropped"].items()})
     for key in [] if findings.faults else counted | listed:
         least = counted[key] if mode == "all" else min(counted[key], SAMPLE_SIZE)
         if not least <= listed[key] <= counted[key]:

@@ -81,6 +81,7 @@ def ratio(inputs, tmp_path, monkeypatch):
         ("scores.jsonl", "source.filter.min.score=49", SMALL_BLOCKS, "budget.tokens=5k"),
         ("copies.jsonl", DEDUP, SMALL_BLOCKS, "budget.tokens=30k"),
         ("halves.jsonl", *BEST_FIT),
+        ("scores.jsonl", "source.filter.min.score=49", "output.dropped=all"),
         ("one-group.parquet", "source.block_bytes=100k", "budget.tokens=1k", "execution.workers=4"),
         *(
             exhaustive(job)
@@ -103,6 +104,9 @@ def ratio(inputs, tmp_path, monkeypatch):
                 ("prose.jsonl", *MIXTURE, GLOBAL, *BEST_FIT, "budget.tokens=1M", "split.mode=every_nth"),
                 ("prose.jsonl", f"tokenizer.name={GPT2}", "output.shard_tokens=20k"),
                 ("prose.jsonl", f"tokenizer.name={GPT2}", "unigram_counts.enabled=true"),
+                ("prose.jsonl", GLOBAL, DEDUP, "output.dropped=sample"),
+                ("scores.jsonl", "source.filter.min.score=25", GLOBAL, DEDUP, "output.dropped=all"),
+                ("prose.jsonl", *MIXTURE, DEDUP, *BEST_FIT, "budget.tokens=1M", "output.dropped=all"),
                 ("tiny.jsonl",),
                 ("tiny.jsonl", DEDUP),
                 ("tiny.jsonl", MINHASH),

@@ -153,3 +153,12 @@ def test_the_command_prints_them_and_on_request_some_dropped_texts(tmp_path):
     asked = jobs.shardmill(*arguments, "output.dropped=sample", "--json")
     assert "Dropped by filter.text as too_short\n  │ \\x1b[2J\\nx\n" in asked.err
     assert json.loads(asked.out)["sources"][0]["funnel"][1]["dropped"] == {"too_short": 1}
+
+
+def test_plan_takes_a_smaller_sample_when_the_transforms_run_out_of_time(tmp_path, monkeypatch):
+    source = {"path": write_jsonl(tmp_path / "a.jsonl", prose(2000)), "transforms": {"same": lambda _: None}}
+    whole = shardmill.plan(**job_keys(tmp_path / "out", source=source))
+    monkeypatch.setattr("prep.job.sample.TRANSFORM_SECONDS", 0)
+    hurried = shardmill.plan(**job_keys(tmp_path / "out", source=source))
+    assert (whole["sample"]["read"], hurried["sample"]["read"]) == (2000, 8)
+    assert hurried["available_tokens"] == pytest.approx(whole["available_tokens"], rel=0.1)
