@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from prep.arrays import Flags, with_columns
-from prep.parts.funnel import BUDGET, EXAMPLES, PACK, STEP, Funnel
+from prep.parts.funnel import BUDGET, DEDUP, EXAMPLES, PACK, STEP, Funnel
 from prep.parts.receipt import BlockReceipt, Counts, Receipt
 from prep.parts.spans import LoadRecords
 from prep.records import is_kept
@@ -70,6 +70,7 @@ class Trail:
 
     def __init__(self) -> None:
         self.funnel = Funnel()
+        self.parts_with_copies: list[UsedPart] = []
         self._encoded: list[UsedPart] = []
         self._shuffled: list[UsedPart] = []
         self._holders: dict[tuple[str, str], list[tuple[int, UsedPart]]] = defaultdict(list)
@@ -93,6 +94,8 @@ class Trail:
         else:
             self._encoded.append(part)
             self.funnel += taken.funnel
+        if any(step == DEDUP for step, _ in taken.funnel.dropped):
+            self.parts_with_copies.append(part)
         self._cut_bytes = taken.funnel.lost_bytes[BUDGET]
         self._hold(part, taken.funnel.dropped, (+taken.funnel.lost_bytes).total())
 

@@ -76,8 +76,11 @@ def _funnel(source: SourceFunnel) -> Iterator[Markup]:
             yield tag("details.examples", title, tag("div.pair", cards))
 
 
+def place_of(example: Example) -> str:
+    return f"row {example.row:,}" + (f" · id {_shortened(example.id)}" if example.id is not None else "")
+
+
 def _card(example: Example, is_withheld: bool) -> Markup:
-    place = f"row {example.row:,}" + (f" · id {_shortened(example.id)}" if example.id is not None else "")
     content: list[Content] = []
     if is_withheld:
         content.append(tag("p.detail", WITHHELD))
@@ -88,7 +91,9 @@ def _card(example: Example, is_withheld: bool) -> Markup:
             content.append(tag("p.tokens", example.excerpt, tag("em", " …") if example.is_cut else None))
         elif example.excerpt is not None:
             content.append(tag("p.tokens", repr(example.excerpt)))  # Otherwise there would be nothing to see.
-    return tag("article", tag("header", tag("span", example.file), tag("span.quiet", place)), content)
+    return tag(
+        "article", tag("header", tag("span", example.file), tag("span.quiet", place_of(example))), content
+    )
 
 
 def _shortened(text: str) -> str:

@@ -10,6 +10,7 @@ from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share, size
 from prep.output.manifest import Json, Manifest
 from prep.report import tables
+from prep.report.copies import Copies, duplicates
 from prep.report.funnel import SourceFunnel, funnels
 from prep.report.markup import Markup, tag
 from prep.report.tokens import distributions, excerpts
@@ -33,6 +34,7 @@ class JobDetails:
     reasons: Mapping[str, str]
     """The explanation of each reason for dropping a document."""
     funnels: Sequence[SourceFunnel]
+    copies: Copies | None
 
 
 def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes:
@@ -42,6 +44,7 @@ def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes
         sections = [
             tables.documents(manifest, details.reasons),
             funnels(details.funnels, run),
+            *([duplicates(details.copies)] if details.copies else []),
             tables.tokens(manifest, details.bytes_per_token),
             distributions(manifest, details.statistics, decoder),
             excerpts(manifest, details.statistics, decoder),

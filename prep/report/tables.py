@@ -140,7 +140,9 @@ def _main_settings(manifest: Manifest) -> Iterator[tuple[str, str]]:
         yield "Frame", ", ".join(map(str, [*tokenizer["before"], "document", *tokenizer["after"]]))
         shuffle, split = recipe.shuffle, recipe.split
         yield "Shuffle", "none" if shuffle.mode == "none" else f"{shuffle.mode}, seed {shuffle.seed}"
-        yield "De-duplication", recipe.dedup.mode
+        dedup = recipe.dedup
+        bands = f", {dedup.bands} bands of {dedup.rows}, word {dedup.ngram}-grams"
+        yield "De-duplication", dedup.mode + (bands if dedup.mode == "minhash" else "")
         key = next(iter(split_rule(split).keys), None)
         yield "Split", split.mode + (f", {key} = {getattr(split, key):,}" if key else "")
         budgets = [

@@ -82,7 +82,7 @@ def test_a_resumed_job_counts_the_parts_that_it_reuses_and_shows_examples(tmp_pa
     assert "|unwrap||133|123|7.5%|" in text
     # Each with its text as it entered the step. The tokenizer's own drops and later ones too.
     counts = {"<p>hollow": 3, "void": 3, "ab  é": 3, "x é": 3, "long " * 40: 3, "A copy of 0. é": 3}
-    examples = text[text.index("read · invalid_json") : text.index("Where the tokens went")]
+    examples = text[text.index("read · invalid_json") : text.index("Duplicates")]
     assert {shown: examples.count(shown) for shown in counts} == counts
     last = max(row for row in fates if not fates[row][1] and row % 17 != 9)
     first_unwritten = 1 + max(row["row"] for row in output.index())
