@@ -123,6 +123,9 @@ scratch:
   uri: null
   keep: false
 
+scores:
+  uri: null
+
 push:
   dataset: null
   private: true

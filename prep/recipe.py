@@ -249,6 +249,7 @@ class Execution:
     trainers: Annotated[tuple[str, ...], "output.trainer"] = ()
     scratch_uri: Annotated[str | None, "scratch.uri"] = None
     keep_scratch: Annotated[bool, "scratch.keep"] = False
+    scores_uri: Annotated[str | None, "scores.uri"] = None
     mask_device: Annotated[Device, "mask.device"] = "auto"
     gpu_wait_seconds: Annotated[Count, "mask.gpu_wait_seconds"] = Count(900)
     push_dataset: Annotated[str | None, "push.dataset"] = None

@@ -21,6 +21,7 @@ from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle
 from prep.records import KEY_PREFIX, RECORD_PREFIX, columns_under, is_kept
+from prep.runner import Client
 from prep.sources import readers
 from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
@@ -28,6 +29,7 @@ from prep.threads import check_cancelled
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
+from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline, naming_record
 from prep.transforms.tracing import Tracer
 
@@ -56,6 +58,7 @@ class Encoding:
     signatures: tuple[Transform, ...]
     """Their columns go into a second table over a part's payloads. So they can be added to a kept part."""
     texts: TextKeeping
+    scores_uri: str
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -84,14 +87,15 @@ class Encoding:
 class BlockEncoder:
     """One worker of the pool. It loads the transforms and the tokenizer only when a part must be made."""
 
-    def __init__(self, encoding: Encoding, work: Workspace) -> None:
+    def __init__(self, encoding: Encoding, work: Workspace, client: Client | None = None) -> None:
         self._encoding, self._work = encoding, work
+        self._scorer = Scorer(client, encoding.scores_uri) if client else None
         self._check_storage_once = cache(work.check_shared_storage)
         self._tracer = Tracer(whole_texts=encoding.texts.mode != "none")
 
     @cached_property
     def _transform(self) -> Callable[[pa.Table], pa.Table]:
-        return self._encoding.pipeline.load(self._tracer)
+        return self._encoding.pipeline.load(self._tracer, self._scorer)
 
     @cached_property
     def _encode_documents(self) -> DocumentEncoder:
@@ -165,8 +169,11 @@ class BlockEncoder:
 
         limit = BLOCKS_IN_A_PART * pipeline.source.block_bytes
         # Small files' records are joined first, since each transform costs a little for each table.
-        batches = map(transformed, self._tracer.timing_each(READ, _joined(tables())))
+        read = self._tracer.timing_each(READ, _joined(tables()))
+        batches = map(transformed, self._scorer.following(block, read) if self._scorer else read)
         for records in regroup(batches, self._weights, limit):
+            if self._scorer:  # Before the part is stored, since no later run would score for it again.
+                self._scorer.save()
             is_last = bool(self._weights(records).sum() < limit)
             yield records, Reading(is_last, rows, stored_bytes)
             if is_last:

@@ -29,6 +29,7 @@ def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
         source.rule,
         source.signatures,
         text_keeping(job, source),
+        job.scores_uri,
     )
 
 
@@ -56,6 +57,7 @@ class Encoder:
             may_stop_early=source.may_stop_early,
             is_thread_safe=not settings.user_code,  # The user's code may hold state.
             needs=source.pipeline.needs,
+            service=source.pipeline.service,
         )
         try:
             with closing(pool):

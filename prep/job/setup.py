@@ -12,6 +12,7 @@ from prep.progress import Progress
 from prep.recipe import Execution
 from prep.resolve.step import Job
 from prep.runner import Runner
+from prep.transforms.classifier.store import write_marker
 from prep.write.step import mask_task
 
 StartRunner = Callable[[Execution], AbstractContextManager[Runner]]
@@ -32,7 +33,10 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
         job.scratch.begin(fingerprint, partial(_reusable_work, job), job.execution.keep_scratch)
         storage.write(marker, b"", durable=False)
     inputs = {f"{each.key}.path": file.entry.uri for each in job.sources for file in each.input.files[-1:]}
-    check = SharedStorageCheck({"output.uri": job.lease.uri, "scratch.uri": marker, **inputs})
+    models = [model for each in job.sources for model in each.pipeline.served_models.values()]
+    markers = [write_marker(job.scores_uri, model) for model in models]
+    scores = {"scores.uri": markers[0]} if markers else {}
+    check = SharedStorageCheck({"output.uri": job.lease.uri, "scratch.uri": marker, **scores, **inputs})
     if job.sources:
         job.engine  # noqa: B018  This tests the tokenizer, which should fail before the cluster starts.
     progress.begin("start")

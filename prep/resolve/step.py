@@ -27,6 +27,7 @@ from prep.shape.packing import PACKERS, row_fill
 from prep.tokenizer.load import EnginePlan, prepare_engine
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.classifier.store import is_in_store, locate_scores
 
 UNBOUNDED_MAX_LENGTH = 1_000_000
 """Tokenizers with no real limit state a huge `model_max_length`."""
@@ -48,6 +49,7 @@ class Job:
     output: OutputFolder
     lease: Lease
     scratch: Scratch
+    scores_uri: str
 
     @cached_property
     def engine(self) -> EnginePlan:
@@ -111,10 +113,12 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     output = OutputFolder(storage.absolute(execution.output_uri))
     storage.check_writable_scheme(output.uri)
     scratch = Scratch.locate(execution.scratch_uri, output.uri)
+    scores_uri = locate_scores(execution.scores_uri, output.uri)
 
     def find_outputs(entries: Sequence[storage.Entry]) -> set[str]:
         in_scratch = {entry.uri for entry in entries if entry.uri.startswith(f"{scratch.uri}/")}
-        return outputs_among(entries) | in_scratch
+        scores = {entry.uri for entry in entries if is_in_store(entry.uri, scores_uri)}
+        return outputs_among(entries) | in_scratch | scores
 
     sources = resolve_sources(recipe, find_outputs)
     if recipe.tokenizer.name is None:
@@ -145,6 +149,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         output,
         Lease.new(output.uri),
         scratch,
+        scores_uri,
     )
 
 

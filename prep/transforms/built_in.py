@@ -14,6 +14,8 @@ from prep.records import Column, Records
 from prep.runner import WorkerNeeds
 from prep.schema import build_options
 from prep.transforms import Transform
+from prep.transforms.classifier.model import SequenceClassifier
+from prep.transforms.classifier.scoring import SERVED_SCORES, Scorer
 from prep.transforms.user_calls import Caller
 
 KINDS: dict[str, str] = {
@@ -29,6 +31,7 @@ KINDS: dict[str, str] = {
     "c4_quality": "prep.transforms.quality.c4_quality:C4Quality",
     "fineweb_quality": "prep.transforms.quality.fineweb_quality:FineWebQuality",
     # Models
+    "classifier": "prep.transforms.classifier.transform:Classifier",
 }
 """The class of each kind, as module:name."""
 
@@ -47,6 +50,15 @@ class BuiltIn(Transform):
     @property
     def identity(self) -> object:
         """All else that decides its results, once it is pinned: a file's hash, and not its place."""
+        return self
+
+    @property
+    def served_model(self) -> SequenceClassifier | None:
+        """A model that runs in a pool of its own. The records arrive with its scores in `SERVED_SCORES`."""
+        return None
+
+    def for_another_machine(self) -> "BuiltIn":
+        """Return a copy that keeps all that this one keeps, even on a machine that rounds differently."""
         return self
 
 
@@ -81,18 +93,20 @@ class BuiltInEntry(Transform):
                 f"Set {key}.kind=module:name, for your own function or class."
             )
         built: BuiltIn = build_options(resolve_name(KINDS[kind]), settings.options, key, {})
-        versions = tuple((library, _installed(library, key)) for library in built.libraries)
+        for library in built.libraries:
+            _installed(library, key)
         try:
             pinned = built.pin()
         except UserError as error:
             raise UserError(f"{key}: {error}") from None
         assert isinstance(pinned, BuiltIn)
+        versions = tuple((library, _installed(library, key)) for library in pinned.libraries)
         # Stored as converted, and in the order of the fields, so that their spelling changes no manifest.
         options = {name: _stored(value) for name, value in vars(built).items() if name in settings.options}
         digest = fingerprint(pinned.version, pinned.identity, versions)
         return cls(TransformSettings(settings.name, kind, options, CodeHash(digest)), pinned, versions)
 
-    def load(self) -> Callable[[Records], Records]:
+    def load(self, scorer: Scorer | None = None) -> Callable[[Records], Records]:
         key = self.settings.key
         for library, wanted in self.versions:
             if (found := _installed(library, key)) != wanted:
@@ -100,7 +114,11 @@ class BuiltInEntry(Transform):
                     f"{key}: a worker has {library} {found}, and the driver has {wanted}. Their results may "
                     "differ, so install one version on every node."
                 )
-        return partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+        call = partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+        if scorer and (model := self.pinned.served_model):
+            # Outside the caller, which would blame a record for a failure of the pool or of storage.
+            return lambda records: call(scorer.add_scores(model, records)).drop_columns(SERVED_SCORES)
+        return call
 
 
 def _stored(option: object) -> object:

@@ -12,7 +12,7 @@ from prep.errors import UserError
 from prep.parts.funnel import BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
 from prep.recipe import Source
 from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
-from prep.runner import ONE_CPU, WorkerNeeds
+from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds, allowed_cpus
 from prep.sources.blocks import Block
 from prep.sources.readers import name_record
 from prep.sources.records import Request
@@ -20,6 +20,8 @@ from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
 from prep.transforms import Transform, in_turn
 from prep.transforms.built_in import BuiltInEntry
+from prep.transforms.classifier.model import SequenceClassifier
+from prep.transforms.classifier.scoring import Scorer, service_for
 from prep.transforms.filters import ColumnFilter, TextFilter
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
@@ -134,13 +136,42 @@ class TransformPipeline:
         return replace(largest, cpus=max(needs.cpus for needs in each))
 
     @property
+    def served_models(self) -> dict[str, SequenceClassifier]:
+        """By their transforms' keys."""
+        entries = (each for each in self.transforms if isinstance(each, BuiltInEntry))
+        return {each.settings.key: model for each in entries if (model := each.pinned.served_model)}
+
+    @property
+    def service(self) -> Service | None:
+        return service_for(models) if (models := self.served_models) else None
+
+    def local_scorer(self) -> Scorer | None:
+        """For work outside the encode step. It runs the models in this process, and stores nothing."""
+        return Scorer(LocalClient(service, allowed_cpus())) if (service := self.service) else None
+
+    def for_another_machine(self) -> "TransformPipeline":
+        transforms = (
+            replace(each, pinned=each.pinned.for_another_machine())
+            if isinstance(each, BuiltInEntry)
+            else each
+            for each in self.transforms
+        )
+        return replace(self, transforms=tuple(transforms))
+
+    @property
     def _id(self) -> Column:
         named = self.source.id_column
         return Column(named or "id", "label", "source.id_column", required=named is not None)
 
-    def load(self, tracer: Tracer | None = None) -> Callable[[Records], Records]:
+    def load(
+        self, tracer: Tracer | None = None, scorer: Scorer | None = None
+    ) -> Callable[[Records], Records]:
         """Return a function from a reader's records to the columns that the encoder needs."""
-        steps, id_field = [(name, each.load()) for name, each in self.steps], self._id.field
+        scorer, id_field = scorer or self.local_scorer(), self._id.field
+        steps = [
+            (name, each.load(scorer) if isinstance(each, BuiltInEntry) else each.load())
+            for name, each in self.steps
+        ]
         run = partial(tracer.run, steps) if tracer else in_turn(*(function for _, function in steps))
 
         def apply(records: Records) -> Records:

@@ -29,6 +29,7 @@ from prep.sources.records import Request
 from prep.sources.row_numbers import count_rows
 from prep.sources.selection import source_file
 from prep.tokenizer.reference import ReferenceEngine
+from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.user_transform import GIVEN_IN_PYTHON
 from prep.verify.files import Findings
@@ -67,8 +68,9 @@ class SourceCheck:
             except UNREACHABLE as error:
                 obstacles.append(str(error))
                 continue
+            shared = pipeline.for_another_machine(), pipeline.local_scorer()  # So that threads share a model.
             wanted = [(file, {_place(sample) for sample in by_file[file]}) for file in by_file]
-            for file, fetched in zip(by_file, runner.map(_fetch, pipeline, wanted), strict=True):
+            for file, fetched in zip(by_file, runner.map(_fetch, shared, wanted), strict=True):
                 for sample in by_file[file]:
                     if obstacle := fetched.obstacle or self._compare(sample, file, fetched):
                         obstacles.append(obstacle)
@@ -134,11 +136,13 @@ def _place(sample: Sample) -> _Place:
     return sample.row["file"], sample.row["row"]
 
 
-def _fetch(pipeline: TransformPipeline, wanted: tuple[InputFile, set[_Place]]) -> _FetchedRows:
+def _fetch(
+    shared: tuple[TransformPipeline, Scorer | None], wanted: tuple[InputFile, set[_Place]]
+) -> _FetchedRows:
     """Read and transform some rows of an input file."""
-    recorded, places = wanted
+    (pipeline, scorer), (recorded, places) = shared, wanted
     try:
-        file, transform = _find_again(recorded, pipeline.source), pipeline.load()
+        file, transform = _find_again(recorded, pipeline.source), pipeline.load(scorer=scorer)
         fetched = _FetchedRows(is_modified=file.entry.version != recorded.version)
         read = _read_members if file.format == "archive" else _read_rows
         for place, record in read(file, places, pipeline.request):

@@ -98,7 +98,12 @@ def settings_from(name: str, values: dict[str, Any]) -> Settings:
         output["uri"] = str(Path("out", name))
     recipe, execution = build(values)
     if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-        for key, uri in {"output.uri": execution.output_uri, "scratch.uri": execution.scratch_uri}.items():
+        places = {
+            "output.uri": execution.output_uri,
+            "scratch.uri": execution.scratch_uri,
+            "scores.uri": execution.scores_uri,
+        }
+        for key, uri in places.items():
             if uri and "://" not in uri and not Path(uri).expanduser().is_absolute():
                 raise UserError(
                     f"{uri} would be in a Ray job's own folder, which is temporary. "
