@@ -10,6 +10,7 @@ from prep.parts.funnel import FunnelRow
 from prep.parts.workspace import Workspace
 from prep.plan.sources import REASONS as PLAN_REASONS
 from prep.plan.step import Plan
+from prep.publish.contamination import contamination_of
 from prep.publish.copies import find_copies_to_show
 from prep.publish.examples import DocumentReader, find_examples
 from prep.records import UNREADABLE
@@ -49,4 +50,6 @@ def job_details(
     per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
     reasons = {reason: "; ".join(words) for reason, words in by_reason.items()}
     copies = find_copies_to_show([source.trail for source in plan.sources.values()], read)
-    return JobDetails(written.statistics, decoder, per_token, reasons, funnels, copies)
+    return JobDetails(
+        written.statistics, decoder, per_token, reasons, funnels, copies, contamination_of(job, plan)
+    )

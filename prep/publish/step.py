@@ -15,14 +15,15 @@ import orjson
 
 from prep import storage
 from prep.arrays import Int64s
-from prep.filenames import REPORT, SKIPPED, UNIGRAM_COUNTS
+from prep.filenames import CONTAMINATION, REPORT, SKIPPED, UNIGRAM_COUNTS
 from prep.formats import FORMATS
 from prep.output.files import Destination, OutputFiles
-from prep.output.manifest import Json, Manifest
+from prep.output.manifest import Json, Manifest, to_json
 from prep.parts.funnel import FunnelRow
 from prep.parts.receipt import Counts
 from prep.parts.workspace import Workspace
 from prep.plan.step import Plan
+from prep.publish.contamination import contamination_of
 from prep.recipe import Source
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
@@ -44,6 +45,8 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         files.write(name, data)
     if written.unigram_counts is not None:
         files.write(UNIGRAM_COUNTS, _counts_file(written.unigram_counts, job.recipe.unigram_counts.length))
+    if contamination := contamination_of(job, plan):
+        files.write(CONTAMINATION, to_json(contamination))
     if SKIPPED in job.other_files:
         _write_skipped(files, work, plan)
     counts = plan.counts

@@ -8,8 +8,10 @@ from prep.filenames import CANONICAL_MASK
 from prep.formats import FORMATS
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share, size
+from prep.output.contamination import Contamination
 from prep.output.manifest import Json, Manifest
 from prep.report import tables
+from prep.report.contamination import benchmarks
 from prep.report.copies import Copies, duplicates
 from prep.report.funnel import SourceFunnel, funnels
 from prep.report.markup import Markup, tag
@@ -35,6 +37,7 @@ class JobDetails:
     """The explanation of each reason for dropping a document."""
     funnels: Sequence[SourceFunnel]
     copies: Copies | None
+    contamination: Sequence[Contamination]
 
 
 def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes:
@@ -45,6 +48,7 @@ def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes
             tables.documents(manifest, details.reasons),
             funnels(details.funnels, run),
             *([duplicates(details.copies)] if details.copies else []),
+            *([benchmarks(details.contamination)] if details.contamination else []),
             tables.tokens(manifest, details.bytes_per_token),
             distributions(manifest, details.statistics, decoder),
             excerpts(manifest, details.statistics, decoder),

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
+from prep.filenames import CONTAMINATION, DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
 from prep.formats import FORMATS
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, size
+from prep.output.contamination import Contamination
 from prep.output.manifest import Json, Manifest, read_json
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
@@ -59,9 +60,11 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     place = _short(storage.shown(output_uri))
     run = read_json(storage.join(output_uri, RUN))
     others = sorted({"".join(file.name.partition("/")[:2]) for file in manifest.files if not file.split})
+    contamination = Contamination.read(output_uri) if CONTAMINATION in others else []
     rows = [
         *first_rows,
         *(_contents(manifest, run) if manifest.shards() else ()),
+        *(("found", str(each)) for each in contamination),
         ("frame", _stored_frame(output_uri, manifest)),
         ("also", ", ".join(others)),
     ]
