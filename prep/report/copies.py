@@ -56,7 +56,8 @@ def duplicates(copies: Copies) -> Markup:
 
 def _cards(original: Example, copy: Example) -> Iterator[Markup]:
     words = [_WORD.findall(each.excerpt or "") for each in (original, copy)]
-    changes = SequenceMatcher(None, *words).get_opcodes()
+    one, other = (list(map(str.strip, each)) for each in words)
+    changes = SequenceMatcher(None, one, other).get_opcodes()
     for side, (title, example) in enumerate({"Original": original, "Dropped": copy}.items()):
         runs = (
             _run(words[side][bounds[2 * side] : bounds[2 * side + 1]], is_changed=change != "equal")
@@ -75,7 +76,7 @@ def _run(words: list[str], is_changed: bool) -> Content:
         first, last = words[:WORDS_AROUND_A_CHANGE], words[-WORDS_AROUND_A_CHANGE:]
         content = [
             "".join(first),
-            tag("em", f"[{len(words) - len(first) - len(last):,} more words] "),
+            tag("em", f" [{len(words) - len(first) - len(last):,} more words] "),
             "".join(last),
         ]
     return tag("mark", content) if is_changed and words else content
