@@ -260,6 +260,16 @@ def test_own_transform(reader_on_cluster):
     assert scored.manifest["documents"]["dropped"] == {"unknown_words": 1}
 
 
+def test_duplicates(reader_on_cluster):
+    write_jsonl(
+        reader_on_cluster.folder / "pages/a.jsonl", [*WEB[:9], f"{max(WEB[:9], key=len)} Share this."]
+    )
+    printed = reader_on_cluster.follow("duplicates", {})
+
+    assert f"row 9 of a.jsonl repeats row {WEB.index(max(WEB[:9], key=len))} of a.jsonl" in printed
+    assert reader_on_cluster.output("unique").tokens() == gpt2_tokens(WEB[:9])
+
+
 def test_mixture(reader_on_cluster):
     folder = reader_on_cluster.folder
     write_parquet(folder / "code/a.parquet", {"source_code": prose(100, seed=2)})
@@ -314,12 +324,12 @@ def test_crawl(reader, hub):
     place = "https://dl.fbaipublicfiles.com/fasttext/supervised-models/lid.176.bin"
     reader.follow("crawl", inline | {place: hub.serve("lid.176.bin", model.read_bytes())})
 
-    assert reader.output("crawl").manifest["documents"] == {"read": 3, "kept": 2, "dropped": {"language": 1}}
+    assert reader.output("crawl").manifest["documents"]["dropped"] == {"language": 1, "near_duplicate": 1}
     assert reader.output("dump").tokens() == reader.output("crawl").tokens()
     assert reader.output("mine").tokens() == gpt2_tokens([f"{warcs.ARTICLE} Write to ann@mail.org about it."])
     steps = reader.output("mine").manifest["recipe"]["source"]["transforms"]
     assert [step["name"] for step in steps[:2]] == ["url", "extract"]
-    assert reader.output("like_datatrove").manifest["documents"]["kept"] == 2
+    assert reader.output("like_datatrove").manifest["documents"]["kept"] == 1
 
 
 def test_stand_alone_scripts(reader_on_cluster):
