@@ -190,7 +190,8 @@ class BlockEncoder:
             or ENTERED not in records.column_names
         ):
             return weights
-        return np.maximum(weights, np.asarray(pc.binary_length(records[ENTERED]).fill_null(0)))
+        entered: Int64s = np.asarray(pc.binary_length(records[ENTERED]).fill_null(0))
+        return np.maximum(weights, entered)
 
     def _shuffled(self, block: Block, number: int, records: pa.Table | None) -> pa.Table | None:
         shuffle = self._encoding.shuffle

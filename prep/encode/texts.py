@@ -40,7 +40,10 @@ class TextKeeping:
     def add_documents(self, encoded: pa.Table, texts: pa.ChunkedArray) -> pa.Table:
         if not self.of_documents:
             return encoded
-        return with_columns(encoded, {ENTERED: pc.coalesce(only(texts, is_kept(encoded)), _entered(encoded))})
+        texts = texts.cast(pa.large_binary())
+        if ENTERED in encoded.column_names:
+            texts = pc.if_else(is_kept(encoded), texts, encoded[ENTERED])
+        return with_columns(encoded, {ENTERED: texts})
 
     def as_stored(self, records: pa.Table, block_start: int) -> pa.Table:
         """Given a whole part's records, put what it stores in place of the texts that were traced."""

@@ -119,11 +119,13 @@ def estimate(job: Job) -> Estimate:
         scratch_bytes=scratch.total(sum(shards.values())) + mask_bytes,
         old_output_bytes=sum(file.bytes for file in old.files) if old else 0,
         warnings=warnings,
-        sources=[
-            replace(each, share=_ratio(math.inf if each.tokens is None else each.tokens, total))
-            for each in sources
-        ],
+        sources=_with_shares(sources),
     )
+
+
+def _with_shares(sources: list[SourceEstimate]) -> list[SourceEstimate]:
+    tokens = [math.inf if each.tokens is None else each.tokens for each in sources]
+    return [replace(each, share=_ratio(tokens[at], sum(tokens))) for at, each in enumerate(sources)]
 
 
 def _source_estimate(

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Flags, Int64s, one_array, with_columns
+from prep.arrays import Flags, Int64s, with_columns
 from prep.parts.funnel import ENTERED, EXCERPT_BYTES, FUNNEL_PREFIX, LOST_PREFIX, READ, STEP, count_earlier
 from prep.records import Records, columns_under, is_kept
 from prep.runner import Item
@@ -87,7 +87,7 @@ class Tracer:
             for name, values in new.items():
                 columns[name] = pc.coalesce(values, columns[name]) if name in columns else values
 
-    def _texts(self, before: Records, after: Records, dropped: Flags) -> pa.Array:
+    def _texts(self, before: Records, after: Records, dropped: Flags) -> pa.ChunkedArray:
         if self._whole_texts:
             return only(before["text"], dropped)
         shown = dropped.copy()
@@ -95,9 +95,13 @@ class Tracer:
         return pc.binary_slice(only(before["text"], shown), 0, EXCERPT_BYTES)
 
 
-def only(texts: pa.ChunkedArray, wanted: Flags) -> pa.LargeBinaryArray:
+def only(texts: pa.ChunkedArray, wanted: Flags) -> pa.ChunkedArray:
     """Return the wanted texts as bytes, and null in place of the others."""
-    return one_array(texts).cast(pa.large_binary()).take(pa.array(np.arange(len(wanted)), mask=~wanted))
+    chunks, start = [], 0
+    for chunk in texts.cast(pa.large_binary()).chunks:  # Arrow's own `take` would first copy them into one.
+        unwanted = ~wanted[start : (start := start + len(chunk))]
+        chunks.append(chunk.take(pa.array(np.arange(len(chunk)), mask=unwanted)) if unwanted.any() else chunk)
+    return pa.chunked_array(chunks, pa.large_binary())
 
 
 def _with_text(records: Records, later: Records) -> Records:
