@@ -99,6 +99,7 @@ output:
   uri: null
   dated: false
   format: raw
+  compression: zstd
   dtype: auto
   shard_tokens: 100M
   name: "{split}_{number}"

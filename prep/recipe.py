@@ -24,6 +24,7 @@ CodeHash = NewType("CodeHash", str)
 Frame = Literal["eos", "bos", "both", "none", "tokenizer"]
 CsvQuotes = Literal["doubled", "backslash", "none"]
 Dropped = Literal["none", "sample", "all"]
+Compression = Literal["zstd", "gzip", "none"]
 Device = Literal["auto", "cpu", "gpu"]
 SplitName = Literal["val", "train"]
 SPLITS: tuple[SplitName, ...] = ("val", "train")
@@ -197,6 +198,7 @@ class OutputSettings:
     val_name: str | None = None
     digits: Count = Count(3)
     numbering: Literal["by_split", "continuous"] = "by_split"
+    compression: Compression = "zstd"
     dropped: Dropped = "none"
 
 

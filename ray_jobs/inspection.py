@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 from prep import storage
 from prep.errors import UserError
 from prep.filenames import MANIFEST
+from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
-from prep.loader.files import InputFile, InputFiles
+from prep.loader.files import InputFile, InputFiles, ListedFiles
 from prep.loader.index import Location, SplitIndex, is_continued
 from prep.loader.lookup import look_up
-from prep.loader.output import TokenArray, check_position
+from prep.loader.output import TokenArray, check_position, check_split
+from prep.loader.text import text_at
 from prep.numerals import plural
 from prep.output.manifest import DamagedManifestError, Json, Manifest
 from prep.parts.workspace import SharedStorageCheck
@@ -36,6 +38,8 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
     if at is None:
         show_summary(output_uri, manifest)
         return output_result(output_uri, manifest)
+    if isinstance(format_ := ListedFiles(output_uri, manifest).format(), TextFormat):
+        return _inspect_text(output_uri, manifest, format_, split, at)
     tokens, index = TokenArray(output_uri, manifest, split), SplitIndex(output_uri, manifest, split)
     check_position(at, len(tokens), split)
     start, stop = max(0, at - context), min(len(tokens), at + context + 1)
@@ -64,6 +68,24 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
         "location": location,
         "text": decoder.decode(ids),
     }
+
+
+def _inspect_text(
+    output_uri: str, manifest: Manifest, format_: TextFormat, split: SplitName, at: int
+) -> Json:
+    """The output only counts its tokens, so show all of the document that has this one."""
+    check_split(output_uri, manifest, split)
+    check_position(at, manifest.tokens(split), split)
+    index = SplitIndex(output_uri, manifest, split)
+    (found,) = index.between(at, at + 1)
+    offset = at - int(index.starts[index.starts.searchsorted(at, "right") - 1])
+    text = text_at(format_, ListedFiles(output_uri, manifest)[found.shard], offset)
+    file = InputFiles(output_uri, manifest).find(found.source, found.file, split)
+    say(f"Token {at:,} of {split} is in this document. A text output stores no ids.")
+    say_table([("shard", found.shard), *_origin(found, at, file)])
+    say()
+    say_quoted(text)
+    return {"split": split, "at": at, "token": None, "location": asdict(found), "text": text}
 
 
 def _origin(found: Location, at: int, file: InputFile | None) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ from prep.formats import FORMATS
 from prep.output.manifest import FORMAT_VERSION
 from tests.support.jobs import byte_tokens, prepare, shardmill
 from tests.support.material import ROOT
+from tests.support.text import TEXT_FORMATS, TOKEN_FORMATS
 
 STORED = ROOT / "tests/stored"
 SOURCE = STORED / "input.jsonl"
@@ -20,7 +21,14 @@ DOCUMENTS = {
     "val": ["The first document.", "Fünf."],
     "train": ["A second one,\nof two lines.", "三", "The fourth is longer than what is left of a shard."],
 }
-OUTPUTS = pytest.mark.parametrize("folder", sorted(STORED.glob("v*/*")), ids=lambda path: path.name)
+OF_TOKENS, OF_TEXT, OUTPUTS = (
+    pytest.mark.parametrize(
+        "folder",
+        sorted(path for path in STORED.glob("v*/*") if path.name in names),
+        ids=lambda path: path.name,
+    )
+    for names in (TOKEN_FORMATS, TEXT_FORMATS, FORMATS)
+)
 
 
 def test_each_format_is_stored_for_the_version_that_it_writes():
@@ -28,7 +36,16 @@ def test_each_format_is_stored_for_the_version_that_it_writes():
     assert max(each.version for each in FORMATS.values()) == FORMAT_VERSION
 
 
-@OUTPUTS
+@OF_TEXT
+def test_its_text_verifies_traces_and_tokenizes(folder, tmp_path):
+    assert shardmill("verify", folder).code == 0
+    assert "input.jsonl" in (shown := shardmill("inspect", folder, "--at", 29).out)
+    assert DOCUMENTS["train"][1] in shown
+    tokenized = prepare(folder, tmp_path)
+    assert {split: tokenized.documents(split) for split in DOCUMENTS} == DOCUMENTS
+
+
+@OF_TOKENS
 def test_it_verifies_loads_and_traces(folder):
     assert shardmill("verify", folder).code == 0
     output = prep.open(folder)

@@ -9,7 +9,17 @@ import pyarrow.compute as pc
 from prep.arrays import Int64s, Tokens, as_binary, flags, from_binary, offsets_of, one_array, string_buffers
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
-from prep.records import IDS, KEY_PREFIX, NOTE_PREFIX, columns_under, drop, is_kept, notes_of
+from prep.records import (
+    IDS,
+    KEY_PREFIX,
+    NOTE_PREFIX,
+    PAYLOAD_PREFIX,
+    TEXT,
+    columns_under,
+    drop,
+    is_kept,
+    notes_of,
+)
 from prep.tokenizer.engine import Encoded, Engine, renumbering
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.template import PIECES
@@ -78,9 +88,14 @@ class DocumentEncoder:
             **{name: by_record(np.asarray(c.fill_null(0))) for name, c in notes_of(documents).items()},
             **{NOTE_PREFIX + name: by_record(counts) for name, counts in encoded.notes.items()},
         }
-        tokens = self._frame(encoded)
-        columns[IDS] = as_binary(tokens, offsets_of(columns["tokens"]))
-        return EncodedRecords(pa.table(columns), encoded.reference_bytes, tokens.dtype.name)
+        dtype = narrowest_dtype(self.tokenizer.id_limit)
+        for name, column in columns_under(PAYLOAD_PREFIX, documents).items():
+            values = one_array(column if fits.all() else column.filter(fits))
+            sizes = by_record(np.asarray(pc.binary_length(column)))
+            columns[name] = as_binary(from_binary(values, np.dtype(np.uint8)), offsets_of(sizes))
+        if TEXT not in columns:  # A text output only counts the tokens.
+            columns[IDS] = as_binary(self._frame(encoded), offsets_of(columns["tokens"]))
+        return EncodedRecords(pa.table(columns), encoded.reference_bytes, dtype.name)
 
     def _encode(self, texts: pa.LargeStringArray, pieces: pa.ChunkedArray | None) -> Encoded:
         """`pieces` is given if a template contains special tokens: see `SpecialTokenPieces`."""

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple, Protocol
+from typing import BinaryIO, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
 
 from prep import storage
 from prep.arrays import Flags, Int64s, Tokens
+from prep.recipe import Compression
+from prep.records import IDS
 
 TOKENS_IN_A_READ = 1 << 22
 GZIP_LEVEL = 1
@@ -118,7 +120,7 @@ class ShardReader(Protocol):
 
 
 class Format(ABC):
-    """All that other code knows about an output format. Nothing else tests a format's name or class."""
+    """All that other code knows about an output format, besides whether it holds tokens or text."""
 
     suffix: str
     val_word = "val"
@@ -133,7 +135,14 @@ class Format(ABC):
     version = 1
     """The first `format_version` that has this format."""
     sidecars: Sequence[Sidecar] = ()
+    payloads: Sequence[str] = (IDS,)
+    """What it needs from the parts."""
 
+    def with_compression(self, compression: Compression) -> Self:
+        return self
+
+
+class TokenFormat(Format):
     @abstractmethod
     def write(self, sink: storage.Sink, shape: ShardShape, chunks: Iterable[Chunk]) -> None: ...
 
@@ -147,7 +156,7 @@ def sidecars_of(format_: Format, shard_name: str) -> dict[str, Sidecar]:
     return {stem + sidecar.suffix: sidecar for sidecar in format_.sidecars}
 
 
-class Flat(Format):
+class Flat(TokenFormat):
     """A header, which may be empty, and then the tokens, little-endian."""
 
     stores_plain_tokens = True

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from prep import storage
 from prep.arrays import Int64s, Tokens, offsets_of, one_array, regroup
-from prep.formats.format import Chunk, Contents, Format, ScannedChunk, ShardFile, ShardShape, read_range
+from prep.formats.format import Chunk, Contents, ScannedChunk, ShardFile, ShardShape, TokenFormat, read_range
 
 TOKENS_IN_A_ROW_GROUP = 1 << 20
 ROW_GROUPS_KEPT = 64
@@ -33,7 +33,7 @@ ENCODING = {
 """The other columns compress to nothing anyway. BYTE_STREAM_SPLIT is faster, but old readers lack it."""
 
 
-class ParquetRows(Format):
+class ParquetRows(TokenFormat):
     """A row for each document or packed row. Every column holds lists, and the first is `input_ids`."""
 
     suffix = ".parquet"

@@ -11,8 +11,9 @@ import numpy as np
 from prep.arrays import concat
 from prep.encode.documents import EncodedRecords
 from prep.encode.step import text_keeping
-from prep.formats import FORMATS
+from prep.formats import format_of
 from prep.formats.format import Chunk, ShardShape
+from prep.formats.text import TextFormat
 from prep.job.sample import Sampler, available_tokens, block_weights
 from prep.job.scratch import ScratchEstimate
 from prep.layout.shards import shard_size
@@ -28,6 +29,7 @@ from prep.resolve.step import Job, resolve
 from prep.shape.packing import PACKERS
 from prep.tokenizer.load import load_engine
 from prep.transforms.tracing import Tracer
+from prep.write.text import write_sample
 
 
 @dataclass(frozen=True)
@@ -161,11 +163,15 @@ def _counts(sample: list[EncodedRecords]) -> Counts:
 
 def _bytes_per_token(job: Job, sample: list[EncodedRecords]) -> float:
     """A format that compresses is measured, by writing the sample in it."""
-    shard_format, tokens = FORMATS[job.recipe.output.format], sum(len(each.tokens) for each in sample)
+    shard_format, tokens = format_of(job.recipe.output), _counts(sample).tokens
     if shard_format.stores_plain_tokens or not tokens:
         return np.dtype(job.dtype).itemsize
-    chunks = (Chunk(each.tokens, np.array([len(each.tokens)])) for each in sample)
-    shard_format.write(sink := io.BytesIO(), ShardShape(job.dtype, tokens), chunks)
+    sink = io.BytesIO()
+    if isinstance(shard_format, TextFormat):
+        write_sample(shard_format, sink, concat([each.records for each in sample]))
+    else:
+        chunks = (Chunk(each.tokens, np.array([len(each.tokens)])) for each in sample)
+        shard_format.write(sink, ShardShape(job.dtype, tokens), chunks)
     return sink.tell() / tokens
 
 

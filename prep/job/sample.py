@@ -128,7 +128,9 @@ def _scaled_to_blocks(
 
 def available_tokens(source: ResolvedSource, sample: list[SampledBatch]) -> dict[SplitName, float]:
     available = dict.fromkeys(SPLITS, 0.0)
-    tokens = _scaled_to_blocks(source, sample, lambda batch: len(batch.encoded.tokens))
+    tokens = _scaled_to_blocks(
+        source, sample, lambda batch: int(batch.encoded.records["tokens"].to_numpy().sum())
+    )
     for block, its_tokens in zip(source.blocks, tokens, strict=True):
         available[block.split] += its_tokens
     return available

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
+from prep.formats import text_format
 from prep.parts.volume import Room, Volume
 from prep.recipe import SPLITS, SplitName
 from prep.resolve.sources import ResolvedSource
@@ -81,7 +82,8 @@ class ScratchEstimate:
         for streams in self._splits.values():
             mixed, mixing = estimate_mixture(streams)
             stored += mixing + PACKERS[job.recipe.pack.mode].scratch_bytes(mixed, job.row_length or 1)
-        counts = job.tokenizer.id_limit * (1 + job.recipe.unigram_counts.enabled)
+        ids = 0 if text_format(job.recipe.output) else job.tokenizer.id_limit
+        counts = ids * (1 + job.recipe.unigram_counts.enabled)
         stored += shards * (SHARD_RECORD_BYTES + BYTES_FOR_A_COUNT * counts)
         return self._room.then(Room.of(stored)).peak
 

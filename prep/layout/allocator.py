@@ -1,6 +1,7 @@
 """Takes one source's receipts in order, gives their tokens to the splits, and stops at the budget."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,12 @@ from prep.recipe import Budget, SplitName
 
 
 class SplitAllocator:
-    def __init__(self, rule: SplitRule, budget: Budget, load_records: LoadRecords) -> None:
+    """A split or a budget ends at its exact token if `may_cut`, and otherwise with that token's document."""
+
+    def __init__(
+        self, rule: SplitRule, budget: Budget, load_records: LoadRecords, may_cut: bool = True
+    ) -> None:
+        self.may_cut = may_cut
         self._rule, self._budget, self._load_records = rule, budget, load_records
         self.counts = Counts()
         self.spans: dict[SplitName, list[Span]] = {"val": [], "train": []}
@@ -51,16 +57,23 @@ class SplitAllocator:
         return min(self.room, self._rule.tokens_needed(self.train_room, self.tokens["val"]))
 
     def _route(self, receipt: Receipt) -> dict[SplitName, Span]:
-        return self._rule.route(receipt, self.counts.documents, self.tokens["val"])
+        routed = self._rule.route(receipt, self.counts.documents, self.tokens["val"])
+        val, train = routed["val"], routed["train"]
+        if self.may_cut or not (self._rule.cuts_a_document and val.tokens and train.tokens):
+            return routed
+        val = val.to_document_end(self._load_records(receipt.part))
+        return {"val": val, "train": replace(train, start=val.stop)}
 
     def _up_to_budget(self, records: pa.Table, train: Span) -> pa.Table:
-        """Cut a part's records after the budget's last token, and shorten the document that holds it."""
+        """Cut a part's records after the budget's last token. The document that holds it may be shortened."""
         offsets = offsets_of(np.asarray(records["tokens"]))
         end = self.room
         if self.train_room <= train.tokens:
             taken = train.cut(int(self.train_room))[0].segments(records)
             end = min(end, offsets[taken.record[-1]] + taken.skipped[-1] + taken.length[-1])
         count = int(np.searchsorted(offsets, end))
+        if not self.may_cut:
+            return records.slice(0, count)
         shortened = np.diff(np.minimum(offsets[: count + 1], int(end)))
         records = records.slice(0, count)
         share = shortened / np.maximum(np.asarray(records["tokens"]), 1)

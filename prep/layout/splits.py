@@ -98,14 +98,14 @@ class HeadSplit(SplitRule):
 
     def route(self, receipt: Receipt, first_document: int, val_so_far: int) -> dict[SplitName, Span]:
         whole = Span(receipt.part, 0, receipt.counts.tokens, first_document)
-        head = min(self.settings.val_tokens - val_so_far, whole.tokens)
+        head = min(max(0, self.settings.val_tokens - val_so_far), whole.tokens)
         return dict(zip(SPLITS, whole.cut(head), strict=True))
 
     def val_tokens(self, total: float) -> float:
         return min(total, self.settings.val_tokens)
 
     def tokens_needed(self, train_tokens: float, val_so_far: int = 0) -> float:
-        return train_tokens + self.settings.val_tokens - val_so_far
+        return train_tokens + max(0, self.settings.val_tokens - val_so_far)
 
 
 class DocumentSplit(SplitRule, Protocol):

@@ -15,8 +15,9 @@ from prep import storage
 from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError
 from prep.filenames import RUN
-from prep.formats import FORMATS
-from prep.formats.format import Format, ScannedChunk, ShardShape
+from prep.formats import FORMATS, format_of
+from prep.formats.format import ScannedChunk, ShardShape, TokenFormat
+from prep.formats.text import TextFormat
 from prep.loader import fork_safe
 from prep.output.manifest import DamagedManifestError, FileRecord, Manifest, read_json
 
@@ -106,12 +107,19 @@ class HashedFile(ListedFile):
         self._stream.seek(start)
         return self._stream.read(stop - start)
 
-    def scan(self, format_: Format, shape: ShardShape) -> Iterator[ScannedChunk]:
+    def scan(self, format_: TokenFormat, shape: ShardShape) -> Iterator[ScannedChunk]:
         """Yield all tokens of this shard, with every check that its format makes."""
         with self.decoding():
             for chunk in format_.reader(self, shape).scan():
                 self.catch_up()
                 yield chunk
+
+    def documents(self, format_: TextFormat) -> Iterator[pa.Table]:
+        """Yield all documents of this shard of text."""
+        with self.decoding():
+            for documents in format_.read(self):
+                self.catch_up()
+                yield documents
 
     def catch_up(self) -> None:
         """Hash the bytes before the stream's position."""
@@ -143,10 +151,19 @@ class ListedFiles:
             raise DamagedManifestError(f"it does not list {name}")
         return ListedFile(self.output_uri, self.records[name])
 
-    def format(self) -> Format:
+    def format(self) -> TokenFormat | TextFormat:
         if (name := self.manifest.format) not in FORMATS:
             raise UserError(f"{self.output_uri} has the unknown format {name}. Upgrade shardmill.")
-        return FORMATS[name]
+        return format_of(self.manifest.recipe.output)
+
+    def token_format(self) -> TokenFormat:
+        if isinstance(format_ := self.format(), TextFormat):
+            uri = storage.shown(self.output_uri)
+            raise UserError(
+                f"{uri} is {self.manifest.format}, which holds text and no tokens. Read it with "
+                "datasets.load_dataset, or tokenize it: give its folder to another job as source.path."
+            )
+        return format_
 
 
 def shard_starts(shards: list[FileRecord]) -> Int64s:

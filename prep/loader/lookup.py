@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from prep.filenames import SKIPPED
 from prep.formats.parquet import RowGroups
+from prep.formats.text import TextFormat, ids_of
 from prep.loader.files import ListedFile, ListedFiles, shard_starts
 from prep.numerals import plural
 from prep.output.dropped import dropped_names, dropped_schema
@@ -35,8 +36,11 @@ def look_up(output_uri: str, manifest: Manifest, id_: str) -> Lookup:
     files, seen = ListedFiles(output_uri, manifest), Counter[str]()
 
     def search(names: Sequence[str], columns: Sequence[str], kind: str) -> list[Json]:
-        found = []
-        for rows, counts in map_ahead(lambda name: _search(files[name], columns, id_), names, FILES_AT_ONCE):
+        found, is_of_text = [], kind == "written" and isinstance(files.format(), TextFormat)
+        searches = map_ahead(
+            lambda name: _search(files[name], columns, id_, is_of_text), names, FILES_AT_ONCE
+        )
+        for rows, counts in searches:
             found += rows
             seen.update({kind: counts["rows"], "ids": counts["ids"]})
         return found
@@ -54,12 +58,15 @@ def look_up(output_uri: str, manifest: Manifest, id_: str) -> Lookup:
     return Lookup(id_, written, [{"source": None} | row for row in dropped], doubts)
 
 
-def _search(file: ListedFile, columns: Sequence[str], id_: str) -> tuple[list[Json], Counter[str]]:
-    """Also count the file's rows, and those that have an id."""
+def _search(
+    file: ListedFile, columns: Sequence[str], id_: str, is_of_text: bool
+) -> tuple[list[Json], Counter[str]]:
+    """Also count the file's rows, and those that have an id. In a text output, every document has one."""
     file.check_size()
     groups, found, counts = RowGroups(file.open, columns), [], Counter[str]()
     for group in range(len(groups.groups)):
-        ids = groups.read(group, ["id"])["id"]
+        origins = groups.read(group, ["id", "source", "file", "row"] if is_of_text else ["id"])
+        ids = ids_of(origins) if is_of_text else origins["id"]
         counts.update(rows=len(ids), ids=len(ids) - ids.null_count)
         if pc.any(matches := pc.equal(ids, id_)).as_py():
             found += groups.read(group, columns).filter(matches).drop_columns("id").to_pylist()

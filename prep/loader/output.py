@@ -34,12 +34,11 @@ class TokenArray:
     """Supports `len`, indexing and slicing, like an array. It reads only from a slice's start to its stop."""
 
     def __init__(self, uri: str, manifest: Manifest, split: SplitName) -> None:
-        if split not in (present := _splits_of(manifest)):
-            remedy = f"Choose {' or '.join(present)}." if present else "It was made without any input."
-            raise UserError(f"{storage.shown(uri)} has no tokens in the split {split!r}. {remedy}")
+        check_split(uri, manifest, split)
         self._arguments = uri, manifest, split
         self._is_remote = bool(storage.scheme_of(uri))
         files, shards = ListedFiles(uri, manifest), manifest.shards(split)
+        files.token_format()  # Refuse an output of text now, and not at the first read.
         self._starts = shard_starts(shards)
         self._shard = lru_cache(SHARDS_KEPT_OPEN)(lambda number: _shard_tokens(files, shards[number]))
         self._read = partial(read_range, self._starts, self._shard)
@@ -155,7 +154,7 @@ class Output:
         return type(self), (self._uri, self._manifest)
 
     def __repr__(self) -> str:
-        splits = "".join(f", {len(self.tokens(split)):,} {split} tokens" for split in self.splits)
+        splits = "".join(f", {self._manifest.tokens(split):,} {split} tokens" for split in self.splits)
         return f"<Output {storage.shown(self._uri)}{splits}>"
 
     def tokens(self, split: SplitName = "train") -> TokenArray:
@@ -169,7 +168,8 @@ class Output:
     def locate(self, position: SupportsIndex, split: SplitName = "train") -> Location | None:
         """Find the document that holds a token, and its source. None if the token is padding."""
         at = operator.index(position)
-        check_position(at, len(self.tokens(split)), split)
+        check_split(self._uri, self._manifest, split)
+        check_position(at, self._manifest.tokens(split), split)
         return next(iter(self._index(split).between(at, at + 1)), None)
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
@@ -201,7 +201,7 @@ def open_shard(
         raise UserError(f"{storage.shown(uri)} is not on a disk, so it cannot be mapped. Use prep.open.")
     manifest = Manifest.load(uri)
     files, shards, dtype = ListedFiles(uri, manifest), manifest.shards(split), manifest.dtype
-    if not files.format().stores_plain_tokens:
+    if not files.token_format().stores_plain_tokens:
         raise UserError(
             f"{manifest.format} shards cannot be mapped. Open them with prep.open or datasets.load_dataset."
         )
@@ -214,7 +214,7 @@ def open_shard(
 
 def _shard_tokens(files: ListedFiles, shard: FileRecord) -> ShardReader | Tokens:
     """Return a memory map where that is possible, and otherwise the format's reader."""
-    file, format_, dtype = files[shard.name], files.format(), files.manifest.dtype
+    file, format_, dtype = files[shard.name], files.token_format(), files.manifest.dtype
     file.check_size()
     if storage.scheme_of(file.uri) or not format_.stores_plain_tokens:
         return format_.reader(file, ShardShape(dtype, shard.tokens or 0))
@@ -238,6 +238,12 @@ def checked_index(key: SupportsIndex, count: int, noun: str) -> int:
     if not -count <= at < count:
         raise IndexError(f"There is no {noun} {at:,}: there are {count:,}, numbered from 0.")
     return at % count
+
+
+def check_split(uri: str, manifest: Manifest, split: SplitName) -> None:
+    if split not in (present := _splits_of(manifest)):
+        remedy = f"Choose {' or '.join(present)}." if present else "It was made without any input."
+        raise UserError(f"{storage.shown(uri)} has no tokens in the split {split!r}. {remedy}")
 
 
 def check_position(position: int, tokens: int, split: SplitName) -> None:

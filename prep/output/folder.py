@@ -16,9 +16,12 @@ from pathlib import Path
 from prep import storage
 from prep.errors import JobError, UserError
 from prep.filenames import MANIFEST, REPORT, RUN
+from prep.formats import FORMATS
+from prep.formats.text import TextFormat
 from prep.output.files import STAGED_SUFFIX, STAGING, Destination
 from prep.output.lease import LEASE, Lease
 from prep.output.manifest import Json, Manifest, is_inside, read_json, to_json
+from prep.recipe import SPLITS, SplitName
 from prep.storage.local import UNFINISHED_SUFFIX
 from prep.threads import map_ahead
 
@@ -59,6 +62,19 @@ class OutputFolder:
         """Name the files that are gone, or have another size than the manifest says."""
         sizes = self.sizes(file.name for file in manifest.files)
         return [file.name for file in manifest.files if sizes.get(file.name) != file.bytes]
+
+    def text_shards(self) -> dict[str, SplitName]:
+        """If this is a finished output of text, return the split of each shard, in order."""
+        manifest = Manifest.find(self.uri)
+        if not manifest or manifest.damage() or not isinstance(FORMATS.get(manifest.format), TextFormat):
+            return {}
+        shards = {shard.name: split for split in SPLITS for shard in manifest.shards(split)}
+        if lost := [name for name in self.missing(manifest) if name in shards]:
+            raise UserError(
+                f"{self._uri_of(lost[0])} is missing, or is not of the size that {MANIFEST} gives. "
+                "Copy that output again, or name the shards that you want with a pattern."
+            )
+        return shards
 
     def refuse_foreign_files(self, could_write: Callable[[str], bool], folders: Iterable[str]) -> None:
         """Raise if a file that is not ours has a name that the job might need, here or in these folders."""

@@ -14,7 +14,7 @@ from prep.filenames import MANIFEST
 from prep.output.stored_recipe import load_recipe
 from prep.recipe import Recipe, SplitName
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """The newest. An output gets the oldest version that has its format, so that older code can still read it."""
 NOTES = {
     "lone_surrogates": "{} halves of surrogate pairs in the JSON became U+FFFD.",
@@ -23,6 +23,10 @@ NOTES = {
     "truncated_pages": "{} of the documents come from pages that the crawler did not store to their end.",
     "control_ids_in_text": "The tokenizer gave {} control ids for text that contains them.",
     "bytes_without_token": "The tokenizer has no token for {} bytes of the text, and dropped them.",
+    "values_as_strings": "{} values of the other columns have no type in this format, and became strings.",
+    "non_finite_numbers": "{} numbers of the other columns are NaN or infinite, and became null. "
+    "output.format=text_parquet keeps them.",
+    "json_columns": "{} of the columns or fields have no one parquet type, and hold strings of JSON.",
 }
 """How to tell the user of each of the manifest's `notes`."""
 

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from prep import filenames
 from prep.errors import UserError
-from prep.formats import FORMATS
+from prep.formats import FORMATS, format_of
 from prep.recipe import SPLITS, OutputSettings, SplitName
 
 _VISIBLE_NAME = re.compile(r"[^./\\\0][^/\\\0]*")
@@ -83,7 +83,7 @@ class ShardNames:
 
     @property
     def _suffix(self) -> str:
-        return FORMATS[self.output.format].suffix
+        return format_of(self.output).suffix
 
     def _regex(self, split: SplitName) -> str:
         return re.escape(self._name(split, "\0")).replace("\0", r"\d+")

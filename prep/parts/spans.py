@@ -78,6 +78,12 @@ class Span:
         """Return the first so many tokens, and the rest."""
         return replace(self, stop=self.start + tokens), replace(self, start=self.start + tokens)
 
+    def to_document_end(self, records: pa.Table) -> "Span":
+        """Lengthen the span by what it lacks of its last document."""
+        last = self.segments(records)
+        lacking = np.asarray(records["tokens"])[last.record] - last.skipped - last.length
+        return replace(self, stop=self.stop + int(lacking[-1]))
+
     def segments(self, records: pa.Table, target: int = 0) -> Segments:
         """Find the span's documents in its part's table. In the shard, the span begins at `target`."""
         lengths = np.asarray(records["tokens"])

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 
 from prep.errors import UserError
+from prep.formats import text_format
 from prep.layout.allocator import SplitAllocator
 from prep.layout.splits import NoSplit
 from prep.output.dropped import SAMPLE_SIZE
@@ -45,6 +46,7 @@ class SourcePlanner:
 
     def __init__(self, recipe: Recipe, work: Workspace) -> None:
         self._shuffle, self._filter, self._work = recipe.shuffle, corpus_filter(recipe.dedup), work
+        self._may_cut = not text_format(recipe.output)
         self._dropped = recipe.output.dropped
 
     def take(self, source: ResolvedSource, receipts: Resumable) -> SourceResult:
@@ -60,7 +62,7 @@ class SourcePlanner:
         self, source: ResolvedSource, receipts: Resumable, trail: Trail
     ) -> tuple[SplitAllocator, list[Skips]]:
         work = self._work
-        allocator = SplitAllocator(source.rule, source.budget, work.records)
+        allocator = SplitAllocator(source.rule, source.budget, work.records, self._may_cut)
         origins = Origins(source.settings, source.blocks, work)
         everything, given = None, list[PartSize]()
         if self._shuffle.mode == "global":
@@ -130,4 +132,7 @@ def _repeats(source: ResolvedSource, allocator: SplitAllocator, load: LoadRecord
             f"{source.key} has {allocator.tokens['train']:,} train tokens (documents: {allocator.counts}), "
             f"{missing:,} fewer than its share. Lower its weight or the budget{more}."
         )
-    return [*one_pass] * (missing // tokens) + take_tokens(one_pass, missing % tokens)
+    repeats = [*one_pass] * (missing // tokens) + take_tokens(one_pass, missing % tokens)
+    if not allocator.may_cut:
+        repeats[-1] = repeats[-1].to_document_end(load(repeats[-1].part))
+    return repeats

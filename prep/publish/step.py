@@ -65,7 +65,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
             for name, source in plan.sources.items()
             if name is not None
         },
-        notes=dict(sorted(counts.notes.items())),
+        notes=dict(sorted((counts.notes + written.notes).items())),
         dtype=job.dtype,
         row_length=job.row_length,
         stored_recipe=job.identity.recipe,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from prep.arrays import Int64s
+from prep.formats import text_format
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share
 from prep.output.manifest import Manifest
@@ -22,6 +23,9 @@ EXCERPTS_SHOWN = 4
 
 
 def distributions(manifest: Manifest, statistics: Statistics, decoder: Decoder) -> Markup:
+    if text_format(manifest.recipe.output):
+        lead = "A text output stores no tokens, so their frequencies are not known."
+        return section("Lengths", lead, tag("div.pair", _lengths(manifest, statistics)))
     ids = np.flatnonzero(statistics.frequencies)
     ids = ids[np.argsort(-statistics.frequencies[ids], kind="stable")]
     figures = [
@@ -101,10 +105,13 @@ def _common(id_: int, frequencies: Int64s, decoder: Decoder) -> Markup:
 
 
 def excerpts(manifest: Manifest, statistics: Statistics, decoder: Decoder) -> Markup:
+    decoded = (
+        f"Chosen at random, and decoded from what was written: up to {TOKENS_IN_AN_EXCERPT} tokens of each. "
+        "Point at a token for its id."
+    )
     return section(
         "Sample documents",
-        f"Chosen at random, and decoded from what was written: up to {TOKENS_IN_AN_EXCERPT} tokens of each. "
-        "Point at a token for its id.",
+        "Chosen at random: the beginning of each." if text_format(manifest.recipe.output) else decoded,
         tag(
             "div.pair",
             (_card(each, manifest, decoder) for each in _chosen(statistics, len(manifest.sources))),
@@ -133,6 +140,8 @@ def _card(excerpt: Excerpt, manifest: Manifest, decoder: Decoder) -> Markup:
 
 
 def _tokens(excerpt: Excerpt, decoder: Decoder) -> Iterator[Markup]:
+    if excerpt.text is not None:
+        yield tag("span", excerpt.text.replace("\n", "↵\n"))
     for piece in decoder.pieces(excerpt.ids):
         element = "span.special" if decoder.special_ids.intersection(piece.ids) else "span"
         yield tag(element, piece.text.replace("\n", "↵\n"), title=" ".join(map(str, piece.ids)))

@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Iterator
 
 from prep.errors import UserError, did_you_mean
-from prep.formats import FORMATS
+from prep.formats import FORMATS, text_format
 from prep.layout.shards import shard_size
 from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
-from prep.recipe import Recipe, Source, Split
+from prep.recipe import OutputSettings, Recipe, Source, Split
 from prep.resolve.sources import divide_by_weight, naming_source
 from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
@@ -28,6 +28,7 @@ def check_recipe(recipe: Recipe) -> None:
             _refuse(_source_conflicts(source, recipe.split))
     ShardNames(recipe.output).check()
     _refuse(_mixture_conflicts(recipe))
+    _refuse(_format_conflicts(recipe))
     _refuse(_conflicts(recipe))
 
 
@@ -79,6 +80,26 @@ def _mixture_conflicts(recipe: Recipe) -> Iterator[str]:
             yield f"mixture.{each.name} would get almost none of {budget:,} tokens. Raise its weight."
     if not recipe.tokenizer.name:
         yield "A tokenizer is trained on one source, not a mixture. Train it first, and set tokenizer.name."
+
+
+def _format_conflicts(recipe: Recipe) -> Iterator[str]:
+    output = recipe.output
+    if not text_format(output):
+        if output.compression != OutputSettings.compression:
+            yield f"output.compression applies only to the text formats, not to {output.format}. Remove it."
+        return
+    needing_tokens = {
+        "pack.mode=none": PACKERS[recipe.pack.mode].makes_rows,
+        "split.mode=hash in place of rows": split_rule(recipe.split).divides_rows,
+        "unigram_counts.enabled=false": recipe.unigram_counts.enabled,
+        "mask.enabled=false": recipe.mask.enabled,
+        "output.dtype=auto": output.dtype != OutputSettings.dtype,
+    }
+    if remedies := [remedy for remedy in needing_tokens if needing_tokens[remedy]]:
+        yield (
+            f"{output.format} holds whole documents and no tokens. Set {' and '.join(remedies)}, "
+            "and leave that to the job that tokenizes this output."
+        )
 
 
 def _conflicts(recipe: Recipe) -> Iterator[str]:

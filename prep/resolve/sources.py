@@ -8,15 +8,17 @@ from fractions import Fraction
 from itertools import accumulate, pairwise
 
 from prep.errors import UserError
+from prep.formats import text_format
 from prep.layout.splits import SplitRule, split_rule
 from prep.recipe import Budget, Count, MixtureComponent, Recipe, Source, Split
 from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
-from prep.sources.discover import OutputFinder
+from prep.sources.discover import OutputFinder, ShardFinder
 from prep.sources.pin import Input, check_files, pin_input
 from prep.transforms import Transform
 from prep.transforms.crawl.extract import with_extraction
 from prep.transforms.pipeline import TransformPipeline
+from prep.transforms.text_payloads import TextPayloads
 
 _SOURCE_OF_A_KEY = re.compile(rf"(?<![\w./-])source(?=\.({'|'.join(key.name for key in fields(Source))})\b)")
 
@@ -46,7 +48,10 @@ class ResolvedSource:
         return self.pipeline.source
 
 
-def resolve_sources(recipe: Recipe, find_outputs: OutputFinder) -> list[ResolvedSource]:
+def resolve_sources(
+    recipe: Recipe, find_outputs: OutputFinder, find_shards: ShardFinder
+) -> list[ResolvedSource]:
+    as_text = text_format(recipe.output)
     dedup = corpus_filter(recipe.dedup)
     signatures = dedup.signatures if dedup else ()
 
@@ -55,8 +60,14 @@ def resolve_sources(recipe: Recipe, find_outputs: OutputFinder) -> list[Resolved
     ) -> ResolvedSource:
         rule = split_rule(split)
         with naming_source(name):
-            pipeline = TransformPipeline.of(source, last=rule.transforms)
-            pinned = pin_input(source, find_outputs)
+            payloads = [TextPayloads.of(source, as_text)] if as_text else []
+            pipeline = TransformPipeline.of(source, last=[*rule.transforms, *payloads])
+            pinned = pin_input(source, find_outputs, find_shards)
+            if rule.makes_validation and any(file.split == "val" for file in pinned.files):
+                raise UserError(
+                    f"source.path is a text output that has validation, and split.mode={split.mode} would "
+                    "make it again. Set split.mode=none, or name just the train shards with a pattern."
+                )
             formats = check_files(pinned.files, pipeline.request)
             if (extracting := with_extraction(source, formats)) is not source:
                 pipeline = TransformPipeline.of(extracting, last=rule.transforms)

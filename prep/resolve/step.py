@@ -18,7 +18,7 @@ from prep.output.trainers import Outline, check_trainers, unsuitable_settings
 from prep.parts.funnel import BUDGET, DEDUP, PACK
 from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
-from prep.recipe import Execution, Recipe
+from prep.recipe import Execution, Recipe, SplitName
 from prep.resolve.checks import check_recipe
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
@@ -120,7 +120,11 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         scores = {entry.uri for entry in entries if is_in_store(entry.uri, scores_uri)}
         return outputs_among(entries) | in_scratch | scores
 
-    sources = resolve_sources(recipe, find_outputs)
+    def find_shards(folder: str) -> dict[str, SplitName]:
+        # A job that writes beside its input must find the same input when it runs again.
+        return {} if folder == output.uri else OutputFolder(folder).text_shards()
+
+    sources = resolve_sources(recipe, find_outputs, find_shards)
     if recipe.tokenizer.name is None:
         from prep.resolve.training import trained_tokenizer  # It loads the compiler.
 
@@ -128,7 +132,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     else:
         tokenizer, trained_on = resolve_tokenizer(recipe.tokenizer), None
     dtype = _dtype(recipe, tokenizer)
-    has_val = split_rule(recipe.split).makes_validation or any(each.settings.val_path for each in sources)
+    has_val = split_rule(recipe.split).makes_validation or any(
+        file.split == "val" for each in sources for file in each.input.files
+    )
     outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe))
     for warning in unsuitable_settings(execution.trainers, outline):
         log.warning(warning)

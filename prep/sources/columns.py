@@ -26,7 +26,7 @@ _LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, p
 
 
 @lru_cache(maxsize=256)
-def _first_steps(path: str, names: tuple[str, ...]) -> list[tuple[str, str]]:
+def first_steps(path: str, names: tuple[str, ...]) -> list[tuple[str, str]]:
     """Return each of these names with which the path can begin, and the rest of the path."""
     cuts = [len(path), *(at for at in range(len(path) - 2, 0, -1) if path[at] == ".")]
     return [(name, path[cut + 1 :]) for cut in cuts if (name := find_name(path[:cut], names))]
@@ -37,7 +37,7 @@ def value_at(value: Any, path: str, default: object = None) -> Any:
     if not path:
         return value
     if isinstance(value, dict):
-        for name, rest in _first_steps(path, tuple(value)):
+        for name, rest in first_steps(path, tuple(value)):
             if (found := value_at(value[name], rest, ABSENT)) is not ABSENT:
                 return found
     elif isinstance(value, list):
@@ -63,7 +63,7 @@ class FieldPath(NamedTuple):
         if not path or pa.types.is_null(kind):
             return cls((), kind, path)
         if pa.types.is_struct(kind):
-            for name, rest in _first_steps(path, tuple(kind.names)):
+            for name, rest in first_steps(path, tuple(kind.names)):
                 if inner := cls.find(kind.field(name).type, rest):
                     return inner._replace(names=(name, *inner.names))
         if pa.types.is_map(kind) and kind.key_type in (pa.string(), pa.large_string(), pa.string_view()):

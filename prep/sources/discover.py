@@ -5,7 +5,7 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import compress
@@ -15,8 +15,9 @@ from urllib.parse import unquote
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
+from prep.filenames import MANIFEST
 from prep.numerals import plural
-from prep.recipe import Source
+from prep.recipe import Source, SplitName
 from prep.sources import common_crawl, copies, crawls, kinds, layouts, selection
 from prep.sources.content import first_content
 from prep.sources.files import SourceFile
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 OutputFinder = Callable[[Sequence[storage.Entry]], set[str]]
 """Given a listing, returns the URIs in it that are some job's output or scratch, and so are not input."""
+ShardFinder = Callable[[str], Mapping[str, SplitName]]
+"""Given a folder that is an output of text, returns the split of each shard by its name. Else nothing."""
 Discovered = tuple[list[SourceFile], list[str]]
 """The input files, and the names of the files beside them that are ignored."""
 
@@ -46,9 +49,11 @@ class _Expansion(NamedTuple):
     """All that are not excluded, with their names."""
 
 
-def discover(paths: Sequence[str], key: str, source: Source, find_outputs: OutputFinder) -> Discovered:
+def discover(
+    paths: Sequence[str], key: str, source: Source, find_outputs: OutputFinder, find_shards: ShardFinder
+) -> Discovered:
     """Expand each path in turn. `key` names the setting that holds the paths."""
-    found = {path: _expand(path, key, source, find_outputs) for path in paths}
+    found = {path: _expand(path, key, source, find_outputs, find_shards) for path in paths}
     reached = [(path, file) for path in paths for file in found[path].files]
     chosen = {file.entry.uri for _, file in reached}
     _warn_if_left_out(
@@ -62,7 +67,9 @@ def discover(paths: Sequence[str], key: str, source: Source, find_outputs: Outpu
     return _with_distinct_names(files), ignored
 
 
-def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> _Expansion:
+def _expand(
+    path: str, key: str, source: Source, find_outputs: OutputFinder, find_shards: ShardFinder
+) -> _Expansion:
     if not path:  # As from a shell variable that is not set. It would mean the working directory.
         raise UserError(f"{key} holds an empty path. Remove it, or write . for the working directory.")
     uri = storage.absolute(path)
@@ -92,6 +99,9 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
     visible = {name: entry for name, entry in listed if not selection.HIDDEN.search(name)}
     unwanted = layouts.unwanted(root, dict(named), visible, source.split, key)
     candidates = [source_file(visible[name], name, source.format) for name in visible if name not in unwanted]
+    shards = find_shards(uri) if root == uri and MANIFEST in dict(named) else {}
+    if files := _among_shards(shards, dict(named), key, source):
+        return _Expansion(files, candidates, listed)
     found = _with_formats_found(candidates, source)
     if files := crawls.pages_among([file for file in found if not selection.is_about_the_data(file)], source):
         missed = [f for f in found if not (crawls.is_left_by_a_crawler(f) or crawls.is_named_as("warc", f))]
@@ -105,6 +115,20 @@ def _expand(path: str, key: str, source: Source, find_outputs: OutputFinder) -> 
             f"{named[0][0]}. Check the path and source.exclude."
         )
     return _Expansion(files, candidates, listed)
+
+
+def _among_shards(
+    shards: Mapping[str, SplitName], entries: Mapping[str, storage.Entry], key: str, source: Source
+) -> list[SourceFile]:
+    """Choose from an output of text. Its shards keep their splits, unless `source.val_path` is set."""
+    wanted = {"train"} if source.val_path else {"train", "val"}
+    if key == "source.val_path" and "val" in shards.values():
+        wanted = {"val"}
+    return [
+        replace(source_file(entries[name], name, source.format), split=split)
+        for name, split in shards.items()
+        if split in wanted and not selection.is_excluded(name, source.exclude)
+    ]
 
 
 def _exactly_at(uri: str) -> tuple[storage.Entry | None, list[storage.Entry]]:

@@ -12,7 +12,7 @@ from prep.recipe import Source
 from prep.sources import common_crawl, crawls, readers, selection
 from prep.sources.content import head_of, is_read_as_stored, open_text
 from prep.sources.copies import real_uri
-from prep.sources.discover import OutputFinder, discover
+from prep.sources.discover import OutputFinder, ShardFinder, discover
 from prep.sources.files import Slice, SourceFile
 from prep.sources.readers.archive import first_members
 from prep.sources.readers.text import record_format, warn_of_backslash
@@ -32,7 +32,7 @@ class Input:
     """The names of the files beside the input that are ignored, such as a README."""
 
 
-def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
+def pin_input(source: Source, find_outputs: OutputFinder, find_shards: ShardFinder = lambda _: {}) -> Input:
     paths, val_paths, commits = list(source.path), list(source.val_path), dict[str, str]()
     key = "source.path" if paths else "source.dataset"
     if not paths and common_crawl.is_dump(source):
@@ -42,8 +42,10 @@ def pin_input(source: Source, find_outputs: OutputFinder) -> Input:
 
         pinned, commits = pin_paths(paths + val_paths, source.revision)
         paths, val_paths = pinned[: len(paths)], pinned[len(paths) :]
-    train_files, train_ignored = discover(paths, key, source, find_outputs)
-    val_files, val_ignored = discover(val_paths, "source.val_path", source, find_outputs)
+    train_files, train_ignored = discover(paths, key, source, find_outputs, find_shards)
+    val_files, val_ignored = discover(val_paths, "source.val_path", source, find_outputs, find_shards)
+    val_files += [file for file in train_files if file.split == "val"]
+    train_files = [file for file in train_files if file.split == "train"]
     if not paths:
         from prep.sources.hub import dataset_files
 

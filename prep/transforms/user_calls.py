@@ -60,7 +60,10 @@ class Caller:
         columns = columns if wanted.all() else columns.filter(wanted)
         function, changes = self._function, _Changes(records, {}, {}, {})
         for at, text, record in zip(
-            np.flatnonzero(wanted).tolist(), columns["text"].to_pylist(), _dicts(columns, others), strict=True
+            np.flatnonzero(wanted).tolist(),
+            columns["text"].to_pylist(),
+            dicts_of(columns, others),
+            strict=True,
         ):
             record["text"] = text
             try:
@@ -206,7 +209,7 @@ class _Changes:
         return records
 
 
-def _dicts(columns: Records, others: Column) -> list[Fields]:
+def dicts_of(columns: Records, others: Column) -> list[Fields]:
     """A record's own value comes before its folder's, and one that was added comes before both."""
     records = unpack(columns[others.field])
     if FOLDERS in columns.column_names:

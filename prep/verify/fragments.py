@@ -29,8 +29,8 @@ class Sample:
     """The index's row, narrowed to the fragment."""
     digest: bytes
 
-    def is_from(self, document: Tokens) -> bool:
-        return _digest(document[self.row["document_offset"] :][: self.row["tokens"]]) == self.digest
+    def is_from(self, text: str, tokens: Tokens) -> bool:
+        return _digest(tokens[self.row["document_offset"] :][: self.row["tokens"]]) == self.digest
 
 
 class FragmentBatch:
@@ -144,7 +144,7 @@ def fragment_batches(
     shard: ListedFile, chunks: Iterable[ScannedChunk], file: ListedFile, index: IndexRows, manifest: Manifest
 ) -> Iterator[FragmentBatch]:
     """Match a shard's chunks with the rows of its index, which is stored in `file`. Raise if they differ."""
-    groups = _checked_rows(shard, file, index, manifest)
+    groups = checked_rows(shard, file, index, manifest)
     held, start = SCHEMA.empty_table(), 0
     cut_every = manifest.row_length if row_fill(manifest.recipe) == "full" else None
     for tokens, contents, _ in chunks:
@@ -174,7 +174,7 @@ def _first_difference(contents: Contents, start: int, rows: pa.Table, cut_every:
     return int(differences.min()) if len(differences) else None
 
 
-def _checked_rows(
+def checked_rows(
     shard: ListedFile, file: ListedFile, index: IndexRows, manifest: Manifest
 ) -> Iterator[pa.Table]:
     last_stop = 0

@@ -8,19 +8,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prep.arrays import Int64s
 from prep.formats.format import ScannedChunk, ShardShape, Sidecar, sidecars_of
+from prep.formats.text import TextFormat
 from prep.loader.files import BYTES_HASHED_AT_ONCE, HashedFile, ListedFiles
 from prep.loader.index import ShardIndex, open_shard_index
 from prep.recipe import SplitName
 from prep.shape.packing import row_fill
 from prep.verify.canonical_mask import ExcusedPairs, ForbiddenPair, StoredMask
 from prep.verify.files import Findings, check_file, open_checked
-from prep.verify.fragments import FragmentBatch, Sample, fragment_batches, name_token
+from prep.verify.fragments import FragmentBatch, Sample, fragment_batches, name_token, source_names
+from prep.verify.text import indexed_documents, text_samples
 
 MOST_SUSPECTS_IN_A_SHARD = 4
 """Limits the extra documents that are compared with the source because they hold a forbidden pair."""
+_TOTALED_COLUMNS = ("offset", "tokens", "document", "document_offset")
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,10 @@ class _ShardCheck:
             index_file = self._files[index_name]
             with findings.catching(), index_file.decoding(), open_shard_index(index_file.uri) as index:
                 with findings.catching():
-                    self._check_tokens(index)
+                    if isinstance(format_ := self._files.format(), TextFormat):
+                        self._check_text(format_, index)
+                    else:
+                        self._check_tokens(index)
                 if index_name not in findings.faults:
                     for name, sidecar in sidecars.items():
                         with findings.catching():
@@ -121,6 +128,14 @@ class _ShardCheck:
         for name in (self._shard.name, *sidecars):
             findings.add(check_file(self._files, name))
         return self._results
+
+    def _check_text(self, format_: TextFormat, index: ShardIndex) -> None:
+        index_file, sources = self._files[self._shard.index_name], source_names(self._manifest)
+        with open_checked(self._files, self._shard.name) as file:
+            for rows in indexed_documents(file, file.documents(format_), index_file, index, self._manifest):
+                self._results.samples += text_samples(rows, self._shard.sampled_offsets)
+                numbers = np.asarray(pc.index_in(rows["source"], pa.array(sources, pa.string())))
+                self._add_totals(numbers, *(np.asarray(rows[name]) for name in _TOTALED_COLUMNS))
 
     def _check_tokens(self, index: ShardIndex) -> None:
         index_file, unindexed = self._files[self._shard.index_name], self._shape.tokens
@@ -135,7 +150,7 @@ class _ShardCheck:
     def _scan(self, file: HashedFile) -> Iterator[ScannedChunk]:
         """Yield the shard's tokens, and check their ids and their number."""
         count = 0
-        for chunk in file.scan(self._files.format(), self._shape):
+        for chunk in file.scan(self._files.token_format(), self._shape):
             if (tokens := chunk.tokens).max(initial=0) >= self._id_limit:
                 at = int(np.argmax(tokens >= self._id_limit))
                 raise file.damaged(f"token {count + at:,} is {tokens[at]}, which the tokenizer does not have")
@@ -154,13 +169,18 @@ class _ShardCheck:
         results.cut_ends.append(batch.cut_ends(shard.number, split))
         if self._verification.counts_ids and split == "train":
             results.unigram_counts += np.bincount(batch.tokens, minlength=self._id_limit)
-        for source in np.unique(batch.sources).tolist():
-            rows = np.flatnonzero(batch.sources == source)
-            results.totals[source, split] += IndexTotals(
-                int(batch.lengths[rows].sum()),
-                int((batch.document_offsets[rows] == 0).sum()),
-                int(batch.documents[rows].max()),
-                (shard.number, int(batch.offsets[rows[-1]]), int(batch.documents[rows[-1]])),
+        self._add_totals(batch.sources, batch.offsets, batch.lengths, batch.documents, batch.document_offsets)
+
+    def _add_totals(
+        self, sources: Int64s, offsets: Int64s, lengths: Int64s, documents: Int64s, document_offsets: Int64s
+    ) -> None:
+        for source in np.unique(sources).tolist():
+            rows = np.flatnonzero(sources == source)
+            self._results.totals[source, self._file.record.split or "train"] += IndexTotals(
+                int(lengths[rows].sum()),
+                int((document_offsets[rows] == 0).sum()),
+                int(documents[rows].max()),
+                (self._shard.number, int(offsets[rows[-1]]), int(documents[rows[-1]])),
             )
 
     def _check_pairs(self, batch: FragmentBatch) -> Iterator[int]:

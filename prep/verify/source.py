@@ -122,7 +122,8 @@ class SourceCheck:
         if _place(sample) in fetched.records:
             if (record := fetched.records[_place(sample)]) is None:
                 return f"Documents over {LONGEST_TEXT_BYTES >> 20} MiB are skipped."
-            if record["id"][0].as_py() == row["id"] and sample.is_from(self._encoder(record).tokens):
+            id_, text = (record[name][0].as_py() for name in ("id", "text"))
+            if id_ == row["id"] and sample.is_from(text or "", self._encoder(record).tokens):
                 return None
         if fetched.is_modified:
             self._findings.warnings.append(f"{file.uri} has been modified, and no longer gives these tokens.")

@@ -1,7 +1,7 @@
-"""Fetches a shard's tokens from the parts, a span at a time, with their rows of the index."""
+"""Fetches a shard's payloads from the parts, a span at a time, with their rows of the index."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -27,12 +27,15 @@ class Piece:
 
     segments: Segments
     tokens: Tokens
+    """Empty in a text output."""
+    payloads: dict[str, pa.LargeBinaryArray]
+    """All others, with a value for each segment."""
     index: pa.Table
     row_lengths: Int64s
     """Of its documents, or of the rows into which best-fit packing has put them."""
 
 
-def fetch_pieces(work: Workspace, shard: Shard) -> Iterator[Piece]:
+def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterator[Piece]:
     positions = shard.rows.positions() if shard.rows else None
 
     def fetch(placed: tuple[Span, int]) -> Piece:
@@ -42,8 +45,9 @@ def fetch_pieces(work: Workspace, shard: Shard) -> Iterator[Piece]:
         if shard.rows and positions is not None:
             segments = shard.rows.move(segments, positions)
         index = index_rows(shard, segments, part.records, span.first_row)
-        tokens = from_binary(part.read(segments, IDS)[IDS], np.dtype(work.dtype))
-        return Piece(segments, tokens, index, segments.row_lengths(part.records))
+        payloads = part.read(segments, *wanted)
+        tokens = from_binary(payloads.pop(IDS, pa.array([], pa.large_binary())), np.dtype(work.dtype))
+        return Piece(segments, tokens, payloads, index, segments.row_lengths(part.records))
 
     offsets = accumulate((span.tokens for span in shard.spans), initial=0)
     return map_ahead(fetch, zip(shard.spans, offsets, strict=False), PARTS_AHEAD)

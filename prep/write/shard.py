@@ -1,5 +1,6 @@
 """What a write task does: it writes one shard, its file of the document index, and its sidecar files."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,8 @@ import numpy as np
 from prep import storage
 from prep.arrays import Int64s, offsets_of
 from prep.fingerprint import fingerprint
-from prep.formats import FORMATS
-from prep.formats.format import TOKENS_IN_A_READ, Chunk, RowFill, ShardShape, sidecars_of
+from prep.formats.format import TOKENS_IN_A_READ, Chunk, RowFill, ShardShape, TokenFormat, sidecars_of
+from prep.formats.text import ColumnTypes, TextFormat
 from prep.layout.shards import Shard
 from prep.loader.index import open_shard_index
 from prep.output.files import Destination, OutputFiles
@@ -19,6 +20,7 @@ from prep.parts.spans import PADDING
 from prep.parts.workspace import Workspace
 from prep.write.pieces import Piece, as_chunk, as_full_rows, as_they_come, fetch_pieces, in_shard_order
 from prep.write.statistics import ShardObserver, Statistics
+from prep.write.text import as_documents
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Written:
     files: list[FileRecord] = field(default_factory=list)
     unigram_counts: Int64s | None = None
     statistics: Statistics = field(default_factory=Statistics)
+    notes: Counter[str] = field(default_factory=Counter)
+    """For the manifest. Only the driver adds any."""
 
     def add(self, other: "Written") -> None:
         self.files += other.files
@@ -42,30 +46,32 @@ class ShardWriter:
     """The task that writes any one shard of a job."""
 
     destination: Destination
-    format: str
+    format: TokenFormat | TextFormat
     dtype: str
     row_length: int | None
     row_fill: RowFill | None
     count_ids_below: int | None
     """Set if unigram counts are wanted."""
     tokenizer_name: str | None
+    column_types: ColumnTypes
+    """For a text format that has types."""
 
     def __call__(self, work: Workspace, shard: Shard) -> Written:
         # The spans count too: a part that was made again may differ, if the user's code reads other data.
         spans = [(span.part, span.start, span.stop, span.first_document) for span in shard.spans]
-        key = fingerprint(shard.name, shard.index_name, shard.rows, spans)
+        types = [(name, str(each.arrow_type)) for name, each in self.column_types.items()]
+        key = fingerprint(shard.name, shard.index_name, shard.rows, spans, types)
         return write_once(work, self.destination, key, lambda: self._write(work, shard))
 
     def _write(self, work: Workspace, shard: Shard) -> Written:
         files, observer = OutputFiles(self.destination), ShardObserver(shard)
-        shard_format = FORMATS[self.format]
         shape = ShardShape(self.dtype, shard.tokens, self.tokenizer_name, self.row_length, self.row_fill)
         counts = None
         if self.count_ids_below and shard.split == "train":
             counts = np.zeros(self.count_ids_below, np.int64)
 
         def pieces() -> Iterator[Piece]:
-            for piece in fetch_pieces(work, shard):
+            for piece in fetch_pieces(work, shard, self.format.payloads):
                 add_to_index(piece.index)
                 observer.observe(piece)
                 if counts is not None:
@@ -77,9 +83,12 @@ class ShardWriter:
             index_writer(index_sink) as add_to_index,
             files.create(shard.name, shard.split, shard.tokens) as sink,
         ):
-            shard_format.write(sink, shape, self._chunks(shard, pieces()))
+            if isinstance(self.format, TextFormat):
+                self.format.write(sink, map(as_documents, pieces()), self.column_types)
+            else:
+                self.format.write(sink, shape, self._chunks(shard, pieces()))
         index_uri = self.destination.uri_of(shard.index_name)
-        for name, sidecar in sidecars_of(shard_format, shard.name).items():
+        for name, sidecar in sidecars_of(self.format, shard.name).items():
             with open_shard_index(index_uri) as documents, files.create(name) as sink:
                 sidecar.write(sink, shape, documents)
         return Written(files.records, counts, observer.finish())

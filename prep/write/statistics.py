@@ -12,6 +12,7 @@ from prep.fingerprint import random_ranks
 from prep.layout.shards import Shard
 from prep.output.manifest import Json
 from prep.parts.spans import PADDING
+from prep.records import TEXT
 from prep.write.pieces import Piece
 
 BINS_IN_AN_OCTAVE = 16
@@ -22,6 +23,7 @@ EXCERPTS_KEPT = 4
 CANDIDATES = 256
 """More are looked at than kept, since a mixture may repeat a document."""
 TOKENS_IN_AN_EXCERPT = 200
+BYTES_IN_A_TEXT_EXCERPT = 800
 
 
 class Excerpt(NamedTuple):
@@ -37,6 +39,8 @@ class Excerpt(NamedTuple):
     row: int
     ids: list[int]
     is_cut: bool
+    text: str | None = None
+    """In a text output, in place of the ids."""
 
 
 def _nothing() -> Int64s:
@@ -125,7 +129,12 @@ class ShardObserver:
                 place = {name: piece.index[name][row].as_py() for name in names}
                 ids = piece.tokens[starts[at] : starts[at] + shown].tolist()
                 is_cut = bool(shown < segments.length[at])
-                excerpts.append(Excerpt(int(ranks[row]), **place, ids=ids, is_cut=is_cut))
+                text = None
+                if TEXT in piece.payloads:
+                    whole = memoryview(piece.payloads[TEXT][at].as_buffer())
+                    text = str(whole[:BYTES_IN_A_TEXT_EXCERPT], "utf-8", "ignore")  # A character may be cut.
+                    is_cut = len(whole) > BYTES_IN_A_TEXT_EXCERPT
+                excerpts.append(Excerpt(int(ranks[row]), **place, ids=ids, is_cut=is_cut, text=text))
         return excerpts
 
 

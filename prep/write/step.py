@@ -7,8 +7,9 @@ import logging
 from dataclasses import replace
 
 from prep import storage
-from prep.formats import FORMATS
+from prep.formats import format_of
 from prep.formats.format import sidecars_of
+from prep.formats.text import TextFormat
 from prep.output.files import Destination
 from prep.parts.workspace import Workspace
 from prep.plan.step import Plan
@@ -18,6 +19,7 @@ from prep.shape.packing import row_fill
 from prep.write.dropped import plan_dropped, write_dropped
 from prep.write.mask import MaskTask
 from prep.write.shard import ShardWriter, Written
+from prep.write.text import find_types, json_columns
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,9 @@ def start_mask(job: Job, work: Workspace) -> Pending[str | None]:
 
 def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> tuple[Destination, Written]:
     work.progress.begin("write")
-    shard_format = FORMATS[job.recipe.output.format]
+    shard_format = format_of(job.recipe.output)
+    has_types = isinstance(shard_format, TextFormat) and shard_format.has_types
+    types = find_types(work, plan.shards) if has_types else {}
     names = [
         name
         for shard in plan.shards
@@ -48,15 +52,17 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
     destination = job.output.claim(job.lease, work.job, [*job.other_files, *names])
     writer = ShardWriter(
         destination,
-        job.recipe.output.format,
+        shard_format,
         job.dtype,
         job.row_length,
         row_fill(job.recipe),
         count_ids_below=job.tokenizer.id_limit if job.recipe.unigram_counts.enabled else None,
         tokenizer_name=job.tokenizer.name,
+        column_types=types,
     )
 
     written, total = Written(), sum(shard.tokens for shard in plan.shards)
+    written.notes["json_columns"] = len(json_columns(types))
     for shard in work.map("write", writer, plan.shards):
         written.add(shard)
         tokens = work.progress.step.tokens + sum(file.tokens or 0 for file in shard.files)

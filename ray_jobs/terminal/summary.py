@@ -13,6 +13,7 @@ from prep import storage
 from prep.errors import UserError
 from prep.filenames import CONTAMINATION, DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
 from prep.formats import FORMATS
+from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, size
 from prep.output.contamination import Contamination
@@ -98,10 +99,9 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
         yield "packing", f"{rows} of {manifest.row_length:,}; {waste}"
     per_token = manifest.text_bytes / manifest.text_tokens()
     yield "text", f"{size(manifest.text_bytes)}, {per_token:.2f} bytes per token"
-    yield (
-        "format",
-        f"{manifest.format}, {manifest.dtype}, {size(sum(shard.bytes for shard in manifest.shards()))}",
-    )
+    as_text = isinstance(FORMATS.get(manifest.format), TextFormat)
+    stored_as = manifest.recipe.output.compression if as_text else manifest.dtype
+    yield "format", f"{manifest.format}, {stored_as}, {size(sum(shard.bytes for shard in manifest.shards()))}"
     if by_reference := run.get("text_bytes_by_reference"):
         yield "engine", f"the reference encoded {by_reference / run['text_bytes_in_parts']:.2%} of the text"
     if reused := run.get("parts_reused"):

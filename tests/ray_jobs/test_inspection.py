@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-from prep.formats import FORMATS
 from tests.support.jobs import (
     byte_tokens,
     prepare,
@@ -13,6 +12,7 @@ from tests.support.jobs import (
     shardmill_process,
     write_jsonl,
 )
+from tests.support.text import TOKEN_FORMATS
 from tests.support.traced import (
     MIXED_UP,
     NO_REPEATS,
@@ -55,7 +55,7 @@ def assert_traces(uri, written, origins, count):
             assert origin_at(uri, split, position) == (None, *origins[text], within)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", TOKEN_FORMATS)
 def test_seeded_random_tokens_give_their_true_source_row(traced, tmp_path, name):
     written = prepare(traced[0], tmp_path, *MIXED_UP, SHARDS, f"output.format={name}")
     assert_traces(tmp_path, written, traced[1], count=10)

@@ -8,12 +8,12 @@ import pytest
 import prep
 from prep.arrays import offsets_of
 from prep.formats import FORMATS
-from prep.formats.format import Contents, Format, ScannedChunk
+from prep.formats.format import Contents, ScannedChunk, TokenFormat
 from tests.support.forgery import assert_faults, faults, reseal
 from tests.support.jobs import byte_tokens, job_arguments, prepare, prose, refusal, shardmill, write_jsonl
 
 
-class DecimalLines(Format):
+class DecimalLines(TokenFormat):
     """A line of decimal ids for each document."""
 
     suffix = ".ids"

@@ -12,8 +12,8 @@ from itertools import pairwise
 import pytest
 
 import prep
-from prep.formats import FORMATS
 from tests.support.jobs import byte_tokens, prepare, prose, refusal, shardmill
+from tests.support.text import TOKEN_FORMATS
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def shards_of(output):
     return output.names("val") + output.names("train")
 
 
-def test_every_format_has_a_contract():
-    assert CONTRACTS.keys() == FORMATS.keys()
+def test_every_format_of_tokens_has_a_contract():
+    assert CONTRACTS.keys() == set(TOKEN_FORMATS)
 
 
 @pytest.mark.parametrize("dtype", BOTH)

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import prep
-from prep.formats import FORMATS
 from prep.formats.parquet import RowGroups
 from prep.loader import fork_safe
 from tests.support.forgery import edit_manifest, forge_rows
@@ -21,6 +20,7 @@ from tests.support.jobs import (
     sha256,
     write_jsonl,
 )
+from tests.support.text import TOKEN_FORMATS
 from tests.support.traced import MIXED_UP, PACKED_AND_DRAWN, document_at, write_mixture
 
 SHARDS = "output.shard_tokens=3000"
@@ -43,7 +43,7 @@ def assert_reads_as(output, written, origins):
             assert found.document_offset + start - found.start == within
 
 
-@pytest.mark.parametrize("format_", FORMATS)
+@pytest.mark.parametrize("format_", TOKEN_FORMATS)
 @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
 def test_tokens_documents_and_origins_in_every_format(traced, tmp_path, small_groups, format_, dtype):
     written = prepare(

@@ -1,0 +1,136 @@
+"""The last transform of a text output: it turns each document's text and other columns into payloads."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.arrays import Int64s, with_columns
+from prep.formats.json_values import NoJsonError, plain_json, typed_json
+from prep.formats.text import OWN_COLUMNS, TextFormat
+from prep.recipe import Source
+from prep.records import COLUMNS, NOTE_PREFIX, RECORD_PREFIX, TEXT, Column, Records, drop, find_name, is_kept
+from prep.sources.columns import ABSENT, first_steps, value_at
+from prep.sources.other_columns import Fields
+from prep.sources.values import as_label
+from prep.transforms import Transform
+from prep.transforms.template import Templates
+from prep.transforms.user_calls import dicts_of
+
+RENAMING_PREFIX = "source_"
+_OWN_NAMES = tuple(OWN_COLUMNS.names)
+
+
+@dataclass(frozen=True)
+class TextPayloads(Transform):
+    text_column: str | None
+    """The input's column that has become the text, if just one has."""
+    id_column: str | None
+
+    to_json: ClassVar = staticmethod(plain_json)
+
+    @staticmethod
+    def of(source: Source, format_: TextFormat) -> "TextPayloads":
+        kind = TypedTextPayloads if format_.has_types else TextPayloads
+        return kind(source.text_column if Templates.parse(source).is_plain else None, source.id_column)
+
+    @property
+    def reads(self) -> tuple[Column, ...]:
+        return (Column("", "record", "output.format", required=False, besides=self.text_column),)
+
+    def load(self) -> Callable[[Records], Records]:
+        return self._apply
+
+    def _apply(self, records: Records) -> Records:
+        kept = is_kept(records)
+        wanted = records.select(
+            ["id", *(each for each in records.column_names if each.startswith(RECORD_PREFIX))]
+        )
+        wanted = wanted if kept.all() else wanted.filter(kept)
+        stored, faults = [b""] * len(records), {}
+        noted: Counter[str] = Counter()
+        notes: dict[str, Int64s] = {}
+        for at, id_, columns in zip(
+            np.flatnonzero(kept).tolist(),
+            wanted["id"].to_pylist(),
+            dicts_of(wanted, *self.reads),
+            strict=True,
+        ):
+            try:
+                stored[at] = self.to_json(self._beside_our_own(columns, id_), noted)
+            except NoJsonError as error:
+                faults[at] = f"it {error}"
+            while noted:
+                name, count = noted.popitem()
+                _note_column(notes, NOTE_PREFIX + name, records)[at] += count
+        payloads = {
+            TEXT: records["text"].cast(pa.large_binary()),
+            COLUMNS: pa.array(stored, pa.large_binary()),
+        }
+        return _with_faults(with_columns(records, payloads | notes), faults)
+
+    def _beside_our_own(self, columns: Fields, id_: str | None) -> Fields:
+        """Leave out what has become the text and the id, and rename what else has one of our names."""
+        if self.text_column and "." in self.text_column:
+            columns = _without_path(columns, self.text_column)
+        name = "id" if "id" in columns or self.id_column else _other_spelling_of_id(columns, id_)
+        if name in columns and (
+            (value := columns[name]) is None or (value if type(value) is str else as_label(value)) == id_
+        ):
+            del columns[name]
+        for name in _OWN_NAMES:
+            if name in columns:
+                new = RENAMING_PREFIX + name
+                while new in columns:
+                    new = RENAMING_PREFIX + new
+                columns = {new if key == name else key: value for key, value in columns.items()}
+        return columns
+
+
+class TypedTextPayloads(TextPayloads):
+    """For a format that keeps the types which JSON lacks."""
+
+    to_json: ClassVar = staticmethod(typed_json)
+
+
+def _other_spelling_of_id(columns: Fields, id_: str | None) -> str:
+    """Beside `id`, a column `ID` would be refused by Spark, and renamed by DuckDB."""
+    return (id_ is not None and find_name("id", columns)) or "id"
+
+
+def _without_path(value: Any, path: str) -> Any:
+    """Remove a nested field, so that the text as it was read does not pass by the transforms.
+
+    What this leaves empty is removed too. In a list, it becomes null.
+    """
+    if not path:
+        return None
+    if isinstance(value, dict):
+        for name, rest in first_steps(path, tuple(value)):
+            if value_at(value[name], rest, ABSENT) is not ABSENT:
+                inner = _without_path(value[name], rest)
+                return value | {name: inner} if inner else {key: value[key] for key in value if key != name}
+    elif isinstance(value, list) and (first := path.partition(".")[0]).isdecimal():
+        at, rest = int(first), path[len(first) + 1 :]
+        return [*value[:at], _without_path(value[at], rest) or None, *value[at + 1 :]]
+    return value
+
+
+def _note_column(notes: dict[str, Int64s], name: str, records: Records) -> Int64s:
+    if name not in notes:
+        is_begun = name in records.column_names
+        notes[name] = np.array(records[name].fill_null(0)) if is_begun else np.zeros(len(records), np.int64)
+    return notes[name]
+
+
+def _with_faults(records: Records, faults: dict[int, str]) -> Records:
+    """Such a record counts as unreadable, so `source.on_error` applies."""
+    if not faults:
+        return records
+    details = pa.array([faults.get(at) for at in range(len(records))], pa.string())
+    records = drop(records, [("not_text", np.asarray(details.is_valid()))])
+    return with_columns(records, {"detail": pc.coalesce(details, records["detail"])})
