@@ -26,6 +26,7 @@ from tests.support.inputs import write
 from tests.support.jobs import Output, prose, write_jsonl, write_parquet
 from tests.support.material import GPT2, ROOT, hub_file, needs_torch
 from tests.support.s3 import free_ports
+from tests.support.text import texts as texts_of
 
 GUIDES = ROOT / "docs/guides"
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -352,3 +353,17 @@ def test_stand_alone_scripts(reader_on_cluster):
         assert names <= {file["name"] for file in reader_on_cluster.output(recipe).manifest["files"]}
     gemma = reader_on_cluster.output("gemma")
     assert gemma.tokens("val") + gemma.tokens("train") == gpt2_tokens(WEB)
+
+
+def test_clean_text(reader_on_cluster):
+    reader = reader_on_cluster
+    write_parquet(reader.folder / "corpus/web.parquet", {"text": WEB * 2, "year": [1999] * 2 * len(WEB)})
+    printed = reader.follow("clean-text", {})
+
+    assert "['text', 'id', 'token_count', 'year']" in printed
+    clean, tokens = reader.output("clean"), reader.output("tokens")
+    assert clean.names("val") + clean.names("train") == ["validation_000.jsonl.zst", "train_000.jsonl.zst"]
+    long_enough = [text for text in WEB if len(gpt2_tokens([text])) >= 20]
+    assert sorted(texts_of(clean, "val") + texts_of(clean)) == sorted(long_enough)
+    for split in ("train", "val"):
+        assert tokens.tokens(split) == gpt2_tokens(texts_of(clean, split))

@@ -1,0 +1,29 @@
+"""datatrove's parquet reader and one of its writers, in this process. Prints the CPU seconds that they took.
+
+python datatrove_text.py INPUT OUTPUT FORMAT COMPRESSION [TOKENIZER_JSON]
+"""
+
+import sys
+import time
+
+from datatrove.pipeline.readers import ParquetReader
+from datatrove.pipeline.tokens import TokensCounter
+from datatrove.pipeline.writers import JsonlWriter, ParquetWriter
+
+if __name__ == "__main__":
+    source, output, format_name, compression, *tokenizer = sys.argv[1:]
+    codec = None if compression == "none" else compression
+    if format_name == "text_jsonl":
+        writer = JsonlWriter(output, compression=codec, expand_metadata=True)
+    else:
+        # As shardmill writes it. These two options are on by default, and cost time.
+        plain = {"use_content_defined_chunking": False, "write_page_index": False}
+        writer = ParquetWriter(output, compression=codec, expand_metadata=True, **plain)
+    counters = [TokensCounter(path, batch_size=500) for path in tokenizer]
+    for _ in ParquetReader(source, limit=1)():  # Its libraries are imported at first use.
+        pass
+    began, documents = time.process_time(), None
+    for step in [ParquetReader(source), *counters, writer]:
+        documents = step(documents)
+    assert sum(1 for _ in documents)
+    print(time.process_time() - began)
