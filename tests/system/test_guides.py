@@ -261,6 +261,27 @@ def test_own_transform(reader_on_cluster):
     assert scored.manifest["documents"]["dropped"] == {"unknown_words": 1}
 
 
+def test_tuning_filters(reader):
+    texts = [
+        warcs.ARTICLE,
+        "Page not found.",
+        "1999 2000 2001 the of " * 20,
+        "hello " * 60,
+        f"{warcs.ARTICLE} " * 120,
+    ]
+    texts = [texts[at] for at in (0, 2, 3, 4, 0, 0, 0, 1)]
+    write_jsonl(
+        reader.folder / "corpus/pages.jsonl", [{"id": f"doc-{at}", "text": t} for at, t in enumerate(texts)]
+    )
+    inline = {"output.uri=out/filtered": "output.uri=out/filtered execution.mode=inline"}
+    printed = reader.follow("tuning-filters", inline)
+
+    assert "pages.jsonl 7 'Page not found.'" in printed
+    assert (
+        "pages.jsonl, row 7: dropped by gopher_quality as gopher_short_doc\n  words: 3, under 50" in printed
+    )
+
+
 def test_duplicates(reader_on_cluster):
     write_jsonl(
         reader_on_cluster.folder / "pages/a.jsonl", [*WEB[:9], f"{max(WEB[:9], key=len)} Share this."]
