@@ -18,7 +18,7 @@ from prep.arrays import cut_by_weight, offsets_of
 from prep.errors import JobError, UserError
 from prep.fingerprint import fingerprint
 from prep.layout.splits import SplitRule
-from prep.parts.receipt import Counts, Receipt, Resumable
+from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.volume import Room, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Dedup
@@ -38,7 +38,7 @@ KEY_BYTES = 28
 """The size of a key's row in the exchange."""
 SHARE_OF_NEW_TABLES = 0.7
 """Only a part with a duplicate gets a new table. This guess is within a factor of two of all, and of none."""
-_NO_COUNTS = {"counts": Counts(), "val_sums": np.zeros(0, np.int64)}
+_NO_COUNTS, _NO_SUMS = Counts(), np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,15 @@ class _PartBatch:
         with closing(stream):
             try:
                 for receipt in stream:
-                    batch.receipts.append(replace(receipt, **_NO_COUNTS))  # type: ignore[arg-type]
+                    batch.receipts.append(replace(receipt, counts=_NO_COUNTS, val_sums=_NO_SUMS))
                     batch.records.append(receipt.counts.records)
                     batch.documents += receipt.counts.documents
                     batch.tokens += receipt.counts.tokens
                     if batch.tokens >= tokens:
                         return replace(batch, is_last=False)
             except (UserError, JobError) as error:
+                if not batch.receipts or not isinstance(batch.receipts[-1], BlockReceipt):
+                    raise  # A global shuffle's stream is needed past the budget too.
                 batch.error = error
         return batch
 
@@ -165,7 +167,7 @@ class ExactDedup:
             for receipts in work.map("dedup", partial(matches.drop_copies, width, key, source.rule), tasks):
                 for new, old in zip(receipts, unfiltered, strict=False):
                     self._last_part_position, position = position, position + new.counts.records
-                    yield replace(old, **vars(new) | {"home": old.home})
+                    yield replace(old, part=new.part, counts=new.counts, val_sums=new.val_sums)
 
     def _new_groups(self, source: SourceParts, batch: _PartBatch) -> list[Group]:
         records, first_rows = np.array(batch.records), source.first_rows(batch.receipts)

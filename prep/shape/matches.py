@@ -98,7 +98,8 @@ def first_numbers(keys: pa.Table) -> Int64s:
     codes = pa.Array.from_buffers(pa.binary(16), len(keys), [None, pa.py_buffer(values)]).dictionary_encode()
     least = np.full(len(codes.dictionary), np.iinfo(np.int64).max)
     np.minimum.at(least, indices := np.asarray(codes.indices), np.asarray(keys["number"]))
-    return least[indices]
+    firsts: Int64s = least[indices]
+    return firsts
 
 
 def distinct_keys(width: int, bucket_count: int, work: Workspace, group: Group) -> pa.Table:
@@ -174,7 +175,7 @@ def name_originals(
 def drop_copies(
     width: int, key: str, rule: SplitRule, work: Workspace, task: tuple[Group, FileRanges]
 ) -> list[Receipt]:
-    """The receipts' `home` is left for the driver to fill in."""
+    """Return the receipts of the group's parts. The driver knows their `home`, and ignores the one here."""
     group, partitions = task
 
     def store_tables() -> list[str]:

@@ -142,7 +142,7 @@ def _hash_words(
         script, value, digits = SEPARATOR, np.uint64(0), 0
         while at < stop:
             code, at = _character(data, at, stop)
-            kind = np.int64(kinds[code])
+            kind = int(kinds[code])
             if kind & (IGNORED | DIGIT):
                 if kind & IGNORED:
                     continue

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import pytest
 
 from prep import storage
 from prep.encode.documents import DocumentEncoder
-from prep.shape import dedup, exchange
+from prep.errors import JobError
+from prep.shape import dedup, exchange, shuffle
 from tests.support.jobs import job_arguments, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.stopping import stopping_at
 
@@ -33,8 +35,8 @@ def write_texts(folder, texts):
     )
 
 
-def with_copies(count, seed=0):
-    texts = prose(count, seed, words=40)
+def with_copies(documents, seed=0):
+    texts = prose(documents, seed, words=40)
     return [*texts, *texts[::3], *(f"{text} more" for text in texts[::2])]
 
 
@@ -80,11 +82,11 @@ def test_settings_that_cannot_work_are_refused(tmp_path, chosen, said):
     assert said in refusal(write_jsonl(tmp_path / "a.jsonl", ["a"]), tmp_path / "out", *chosen)
 
 
-@pytest.mark.parametrize("shuffle", ["none", "block"])
-def test_turning_it_on_tokenizes_no_kept_part_again(tmp_path, monkeypatch, shuffle):
+@pytest.mark.parametrize("order", ["none", "block"])
+def test_turning_it_on_tokenizes_no_kept_part_again(tmp_path, monkeypatch, order):
     source, chosen = (
         write_texts(tmp_path, with_copies(12)),
-        ["source.block_bytes=2k", f"shuffle.mode={shuffle}"],
+        ["source.block_bytes=2k", f"shuffle.mode={order}"],
     )
     kept = [*chosen, f"scratch.uri={tmp_path}/scratch", "scratch.keep=true"]
     modes = [["dedup.mode=exact"], [MINHASH], [MINHASH, "dedup.rows=2"]]
@@ -196,3 +198,19 @@ def test_a_large_jobs_scratch_is_emptied_by_tasks_that_each_list_one_subfolder(t
     )
     assert not left
     assert 0 < max(listed) < sum(listed) / 5
+
+
+def test_a_shuffle_that_fails_just_past_the_budget_fails_the_job(tmp_path, monkeypatch):
+    """Otherwise the list of the documents over the budget would end there in silence."""
+    sort, calls = shuffle.sort_bucket, count()
+
+    def failing(*arguments):
+        if next(calls):
+            raise JobError("The store is down.")
+        return sort(*arguments)
+
+    monkeypatch.setattr(shuffle, "sort_bucket", failing)
+    monkeypatch.setattr(dedup, "BATCH_MARGIN", 99)
+    chosen = ["dedup.mode=exact", "shuffle.mode=global", "budget.tokens=10", LISTED, "execution.workers=1"]
+    result = shardmill(*job_arguments(write_texts(tmp_path, prose(50, words=3)), tmp_path / "out", *chosen))
+    assert (result.code, "The store is down" in result.err) == (1, True)
