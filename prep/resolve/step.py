@@ -8,7 +8,16 @@ from functools import cached_property
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import CANONICAL_MASK, DROPPED, DROPPED_NAMES, INDEX_NAMES, RUN, SKIPPED, UNIGRAM_COUNTS
+from prep.filenames import (
+    CANONICAL_MASK,
+    CONTAMINATION,
+    DROPPED,
+    DROPPED_NAMES,
+    INDEX_NAMES,
+    RUN,
+    SKIPPED,
+    UNIGRAM_COUNTS,
+)
 from prep.layout.splits import split_rule
 from prep.output.folder import OutputFolder, outputs_among
 from prep.output.lease import Lease
@@ -61,9 +70,11 @@ class Job:
     @property
     def other_files(self) -> list[str]:
         """The names of what the job writes besides its shards and their index."""
+        listed = [each for source in self.sources for each in source.settings.transforms]
         wanted = {
             UNIGRAM_COUNTS: self.recipe.unigram_counts.enabled,
             CANONICAL_MASK: self.recipe.mask.enabled,
+            CONTAMINATION: any(each.kind == "decontaminate" for each in listed),
             SKIPPED: any(source.settings.on_error == "skip" for source in self.sources),
         }
         return [*self.tokenizer.files, *(name for name in wanted if wanted[name])]

@@ -25,6 +25,7 @@ KINDS: dict[str, str] = {
     "url": "prep.transforms.crawl.url:Url",
     "language": "prep.transforms.crawl.language:Language",
     "pii": "prep.transforms.crawl.pii:Pii",
+    "decontaminate": "prep.transforms.crawl.decontaminate:Decontaminate",
     # Quality rules
     "gopher_repetition": "prep.transforms.quality.gopher_repetition:GopherRepetition",
     "gopher_quality": "prep.transforms.quality.gopher_quality:GopherQuality",
