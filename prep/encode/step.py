@@ -36,7 +36,8 @@ def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
 def text_keeping(job: Job, source: ResolvedSource) -> TextKeeping:
     # A budget that ends the reading drops nothing: it leaves the rest unread.
     later = set(job.later_steps(source)) - ({BUDGET} if source.may_stop_early else set())
-    return TextKeeping(job.recipe.output.dropped, of_documents=job.lists_dropped and bool(later))
+    may_drop = bool(later) or job.execution.keep_scratch  # The next job may de-duplicate the kept parts.
+    return TextKeeping(job.recipe.output.dropped, of_documents=job.lists_dropped and may_drop)
 
 
 class Encoder:

@@ -82,11 +82,11 @@ def test_settings_that_cannot_work_are_refused(tmp_path, chosen, said):
     assert said in refusal(write_jsonl(tmp_path / "a.jsonl", ["a"]), tmp_path / "out", *chosen)
 
 
-@pytest.mark.parametrize("order", ["none", "block"])
-def test_turning_it_on_tokenizes_no_kept_part_again(tmp_path, monkeypatch, order):
+@pytest.mark.parametrize("setting", ["shuffle.mode=block", LISTED])
+def test_turning_it_on_tokenizes_no_kept_part_again(tmp_path, monkeypatch, setting):
     source, chosen = (
         write_texts(tmp_path, with_copies(12)),
-        ["source.block_bytes=2k", f"shuffle.mode={order}"],
+        ["source.block_bytes=2k", setting],
     )
     kept = [*chosen, f"scratch.uri={tmp_path}/scratch", "scratch.keep=true"]
     modes = [["dedup.mode=exact"], [MINHASH], [MINHASH, "dedup.rows=2"]]
