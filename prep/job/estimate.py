@@ -44,8 +44,8 @@ class SourceEstimate:
     bytes_per_token: float | None
     funnel: list[FunnelRow]
     """Of the sample, as far as the tokenizer."""
-    excerpts: dict[tuple[str, str], list[str]]
-    """Of a few dropped texts, by step and reason. Empty unless `output.dropped` is set."""
+    excerpts: dict[tuple[str, str], list[tuple[str | None, str]]]
+    """By step and reason, the detail and the text of a few records. Empty without `output.dropped`."""
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,11 @@ def _source_estimate(
 ) -> SourceEstimate:
     counts, tokens, excerpts = Counts.of(sample), sum(routed.values()), defaultdict(list)
     if job.lists_dropped and STEP in sample.column_names:
-        for row in sample.select([STEP, "reason", ENTERED]).drop_null().to_pylist():
-            excerpts[row[STEP], row["reason"]].append(row[ENTERED].decode(errors="ignore"))
+        for row in sample.select([STEP, "reason", "detail", ENTERED]).to_pylist():
+            if row[ENTERED] is not None:
+                excerpts[row[STEP], row["reason"]].append(
+                    (row["detail"], row[ENTERED].decode(errors="ignore"))
+                )
     return SourceEstimate(
         source.name,
         round(tokens) if math.isfinite(tokens) else None,

@@ -43,5 +43,7 @@ def _show_funnel(source: "SourceEstimate") -> None:
         for reason in row.dropped:
             if excerpts := source.excerpts.get((row.step, reason)):
                 say(f"Dropped by {on_one_line(row.step)} as {reason}")
-                for excerpt in excerpts:
+                for detail, excerpt in excerpts:
+                    if detail:
+                        say(f"  {on_one_line(detail[:CHARACTERS_IN_AN_EXAMPLE])}")
                     say_quoted(on_one_line(excerpt[:CHARACTERS_IN_AN_EXAMPLE]))
