@@ -4,7 +4,9 @@ import gzip
 import json
 import random
 from collections import Counter
+from operator import itemgetter
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -13,7 +15,8 @@ from prep.plan import sources
 from prep.shape import shuffle
 from prep.write import dropped
 from tests.support.dropping import listed, run, write_source
-from tests.support.jobs import prepare, prose, refusal, sha256, shardmill, write_jsonl
+from tests.support.inputs import exhaustive, write
+from tests.support.jobs import prepare, prose, refusal, sha256, shardmill, write_jsonl, write_parquet
 from tests.support.stopping import stopping_at
 
 COLUMNS = ["id", "file", "row", "reason", "detail", "text", "step"]
@@ -51,7 +54,7 @@ def check_rows(rows, fates):
         assert bool(row["detail"]) == (row["reason"] in ("invalid_json", "duplicate"))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(6), *map(exhaustive, range(6, 60))])
 def test_each_record_that_was_read_is_in_the_index_or_listed(tmp_path, seed):
     names = [None] if seed % 2 else ["web", "code"]
     made = {name: write_source(tmp_path / f"{name}/a.jsonl", seed=at) for at, name in enumerate(names)}
@@ -149,3 +152,31 @@ def test_verify_checks_the_files_and_their_counts(tmp_path):
             file |= {"bytes": path.stat().st_size, "sha256": sha256(path.read_bytes())}
     (output.folder / "manifest.json").write_text(json.dumps(manifest))
     assert "it counts 2 records as blank, and dropped/ lists 1" in shardmill("verify", output.folder).err
+
+
+@pytest.mark.parametrize("name", ["text_jsonl", "text_parquet"])
+def test_text_output_lists_and_shows_them_too(tmp_path, name):
+    source, fates = write_source(tmp_path / "a.jsonl")
+    keys = EVERYTHING | {"source": source, "pack": {}}
+    output = run(tmp_path / "out", **keys, output={"format": name, "dropped": "all"})
+    check_rows(rows := listed(output), {None: fates})
+    assert Counter(row["reason"] for row in rows) == output.manifest["documents"]["dropped"]
+    assert output.run["sources"][0]["funnel"][-1]["bytes_out"] == output.manifest["text_bytes"]
+    assert "A copy of 0. é" in (output.folder / "report.html").read_text().partition("dedup · duplicate")[2]
+    assert shardmill("verify", output.folder).code == 0
+    # The lists are no documents of an output that is read again.
+    again = prepare(output.folder, tmp_path / "again")
+    assert again.manifest["documents"]["read"] == output.manifest["documents"]["kept"]
+
+
+def test_unreadable_records_of_each_format_are_those_of_skipped_jsonl(tmp_path):
+    write(tmp_path / "in/a.jsonl", b'{"text": "Good."}\n{"text": "\xff"}\n{"text": 1, "id": "x"}\n')
+    write(tmp_path / "in/b.csv", b"text,id\nGood.,1\n\xff,2\nGood.,3,4\n")
+    write(tmp_path / "in/c.txt", b"Good.<|endoftext|>\xff")
+    write_parquet(tmp_path / "in/d.parquet", {"text": pa.array([b"Good.", b"\xff"]).view(pa.string())})
+    settings = ["source.on_error=skip", "source.max_skipped_share=1", "output.dropped=all"]
+    output = prepare(tmp_path / "in", tmp_path / "out", *settings)
+    skipped = map(json.loads, (output.folder / "skipped.jsonl").read_text().splitlines())
+    shared = itemgetter("file", "row", "reason", "detail")
+    assert list(map(shared, rows := listed(output))) == list(map(shared, skipped))
+    assert (len(rows), {row["step"] for row in rows}) == (6, {"read"})
