@@ -292,6 +292,23 @@ def test_duplicates(reader_on_cluster):
     assert reader_on_cluster.output("unique").tokens() == gpt2_tokens(WEB[:9])
 
 
+def test_decontamination(reader_on_cluster, hub):
+    long = [text for text in WEB if len(text.split()) > 30]
+    configs = [
+        {"config_name": name, "data_files": [{"split": "test", "path": "t.jsonl"}]} for name in ("main", "x")
+    ]
+    card = f"---\nconfigs: {json.dumps(configs)}\n---\n"
+    hub.add("openai/gsm8k", {"README.md": card.encode(), "t.jsonl": json.dumps({"answer": long[0]}).encode()})
+    write_jsonl(reader_on_cluster.folder / "exam.jsonl", [{"id": "q1", "question": long[1]}])
+    write_parquet(reader_on_cluster.folder / "corpus/web.parquet", WEB)
+    printed = reader_on_cluster.follow("decontamination", {})
+
+    assert reader_on_cluster.output("clean").tokens() == gpt2_tokens([t for t in WEB if t not in long[:2]])
+    assert reader_on_cluster.output("all").tokens() == gpt2_tokens(WEB)
+    assert f"web.parquet {WEB.index(long[0])} openai/gsm8k:main: line 1" in printed
+    assert "exam: 1 of 1 item (100.0%), in 1 kept document" in printed
+
+
 def test_mixture(reader_on_cluster):
     folder = reader_on_cluster.folder
     write_parquet(folder / "code/a.parquet", {"source_code": prose(100, seed=2)})
