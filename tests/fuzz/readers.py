@@ -9,6 +9,7 @@ and of read, and where Python's own parser takes the file, the same texts as tha
 import argparse
 import contextlib
 import csv
+import gzip
 import json
 import logging
 import random
@@ -19,7 +20,7 @@ from collections import Counter
 from pathlib import Path
 
 from prep.errors import UserError
-from tests.support import serial_readers
+from tests.support import serial_readers, warcs
 from tests.support.inputs import (
     COMPRESSORS,
     FORMS,
@@ -36,6 +37,22 @@ INSERTS = [
 ]
 INSERTS += [b"\xff", b"\xff\xfe", b"\xc3", b"\xff\xff\xff\x7f", b"null"]
 
+PAGE_FORMS = {
+    "a.warc": lambda texts: b"".join(responses(texts)),
+    "a.warc.gz": lambda texts: warcs.by_record(responses(texts)),
+    "a.html": lambda texts: warcs.page("<p>".join(texts)).encode(),
+}
+"""These hold pages, and no table of texts."""
+
+
+def responses(texts):
+    bodies = [warcs.page(text).encode() for text in texts]
+    yield from map(warcs.response, bodies[::3])
+    for body in bodies[1::3]:
+        yield warcs.response(b"%x\r\n%b\r\n0\r\n\r\n" % (len(body), body), "Transfer-Encoding: chunked")
+    for body in bodies[2::3]:
+        yield warcs.response(gzip.compress(body, mtime=0), "Content-Encoding: gzip")
+
 
 def mutated(data, dice):
     data = bytearray(data)
@@ -50,7 +67,8 @@ def new_case(dice, forms):
     """Return a file's name, its bytes, and the keys of `source` to read it with."""
     name = dice.choice(forms)
     texts = ["".join(dice.choices(WORDS, k=dice.randrange(6))) for _ in range(dice.randrange(6))]
-    data, keys = mutated(FORMS[name](table_of(texts)), dice), {}
+    data = mutated(FORMS[name](table_of(texts)) if name in FORMS else PAGE_FORMS[name](texts), dice)
+    keys = {"format": "html"} if name == "a.html" else {}
     if name == "a.txt":
         keys["separator"] = dice.choice(["<|endoftext|>", "\n", "\n\n", "\r\n", "a\n", '""'])
     if name.endswith("sv"):
@@ -95,6 +113,8 @@ def try_case(folder, name, data, keys, dice):
     with small_reads(dice.choice([1, 2, 5, 64])):
         sliced = outcome(folder, name, data, block_bytes=block_bytes, order=reversed, **keys)
     assert sliced == whole, f"blocks of {block_bytes} give {sliced}, and one block {whole}"
+    if name == "a.warc.gz" and whole != "refused":
+        assert whole == outcome(folder, "a.warc", gzip.decompress(data), **keys), "Python's gzip differs"
     if (expected := expected_texts(name, data, keys)) is not None:
         assert [record[1] or "" for record in whole] == expected, f"got {whole}, and Python {expected}"
     return "refused" if whole == "refused" else "read" if expected is None else "read as Python does"
@@ -104,7 +124,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
+    parser.add_argument("--forms", nargs="+", choices=FORMS | PAGE_FORMS, default=[*FORMS, *PAGE_FORMS])
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     dice, counts, end = random.Random(options.seed), Counter(), time.monotonic() + options.seconds
