@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 
-from tests.support import fasttext_models, warcs
+from tests.support import classifiers, fasttext_models, warcs
 from tests.support.cluster import running_cluster
 from tests.support.hub import TOKEN, Hub
 from tests.support.inputs import write
@@ -348,6 +348,28 @@ def test_canonical_mask(reader_on_cluster):
     assert np.array_equal(with_shards, alone)
     t, he = 256, 258  # The guide's example: " t" and "he".
     assert alone[t, he // 8] >> he % 8 & 1
+
+
+@needs_torch
+def test_classifier(reader, hub):
+    texts, edu = WEB[:20], classifiers.save_tiny_model(reader.folder / "edu")
+    dclm = fasttext_models.train(reader.folder / "dclm.bin", [("hq", texts[0]), ("cc", texts[1])] * 20)
+    files = {path.name: path.read_bytes() for path in edu.iterdir()}
+    hub.add("HuggingFaceFW/fineweb-edu-classifier", files, kind="model")
+    hub.add(
+        "mlfoundations/fasttext-oh-eli5", {"a.bin": dclm.read_bytes(), "config.json": b"{}"}, kind="model"
+    )
+    write_jsonl(reader.folder / "pages.jsonl", texts)
+    scores = classifiers.reference_logits(edu, texts)[:, 0].tolist()
+    high, low = np.quantile(scores, [0.75, 0.25])
+    thresholds = {"min_score=2.51": f"min_score={high:f}", "min_score=1.5": f"min_score={low:f}"}
+    reader.follow("classifier", thresholds | {"pages.jsonl": "pages.jsonl execution.mode=inline"})
+
+    for name, least in {"edu": high, "edu-2": low}.items():
+        kept = [text for text, score in zip(texts, scores, strict=True) if score >= least]
+        assert reader.output(name).tokens() == gpt2_tokens(kept)
+    assert len(list((reader.folder / "out/.shardmill-scores").rglob("*.scores"))) == 1
+    assert reader.output("dclm").manifest["documents"]["dropped"]["low_score"] >= 1
 
 
 def test_crawl(reader, hub):

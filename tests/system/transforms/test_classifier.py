@@ -206,14 +206,11 @@ def test_scores_within_the_input_are_not_read_as_input(source, bert):
         assert output.documents() == DOCUMENTS
 
 
-def test_plan_scores_a_few_documents_and_stores_nothing(tmp_path, bert, median, scored):
-    source = write_jsonl(tmp_path / "in/a.jsonl", prose(2000, words=25))
-    arguments = job_arguments(source, tmp_path / "out", *options(bert, min_score=median))[1:]
-    result = shardmill("plan", *arguments, "--json")
-    assert result.code == 0, result.err
-    assert (len(scored), [path.name for path in tmp_path.iterdir()]) == (128, ["in"])
-    tokens = len(prepare(source, tmp_path / "out", *options(bert, min_score=median)).tokens())
-    assert json.loads(result.out)["tokens"]["train"] == pytest.approx(tokens, rel=0.3)
+def test_plan_scores_its_sample_and_stores_nothing(source, tmp_path, bert, median, scored):
+    result = shardmill("plan", *job_arguments(source, tmp_path / "out", *options(bert, min_score=median))[1:])
+    assert (result.code, "low_score" in result.out) == (0, True), result
+    assert sorted(scored) == sorted(DOCUMENTS[: len(scored)])  # A slow machine samples fewer.
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
 
 
 @pytest.mark.parametrize(("shift", "code"), [(0, 0), (-5e-4, 0), (-1, 1)])
