@@ -30,7 +30,9 @@ def cpu_seconds(command: Command) -> tuple[float, int]:
 
 
 def ours(source: Path, *settings: str) -> Command:
-    return shardmill("recipe=crawl", f"source.path={source}", "execution.mode=inline", *settings)
+    """Without MinHash, which in datatrove is a pipeline of its own."""
+    recipe = "recipe=crawl", "dedup.mode=none", "execution.mode=inline"
+    return shardmill(*recipe, f"source.path={source}", *settings)
 
 
 def speed(files: list[Path], folder: Path, python: Path, model: Path) -> None:
