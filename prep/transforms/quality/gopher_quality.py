@@ -67,7 +67,7 @@ class GopherQuality(QualityFilter):
         }
 
     def pin(self) -> QualityFilter:
-        pinned, remedy = super().pin(), "Set stop_words, or turn the rule off with min_stop_words=null."
+        remedy = "Set stop_words, or turn the rule off with min_stop_words=null."
         if self.min_stop_words and self.language != "en" and self.stop_words == ENGLISH_STOP_WORDS:
             raise UserError(
                 f"the stop words are English, so language={self.language} would keep little. {remedy}"
@@ -76,7 +76,7 @@ class GopherQuality(QualityFilter):
             raise UserError(
                 f"min_stop_words is more than there are stop words, so it keeps nothing. {remedy}"
             )
-        return pinned
+        return super().pin()
 
     def examiner(self) -> Examine:
         return partial(self._examine, set_of(self.stop_words))

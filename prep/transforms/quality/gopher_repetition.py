@@ -20,7 +20,9 @@ from prep.transforms.quality.text import NEWLINE, SPACE, WINDOW, copy, find, len
 _FIRST_TOP, _FIRST_DUPLICATED, _LAST_DUPLICATED = 2, 5, 10
 _TOP = {n: f"top_{n}_gram" for n in range(_FIRST_TOP, _FIRST_DUPLICATED)}
 _DUPLICATED = {n: f"duplicated_{n}_n_grams" for n in range(_FIRST_DUPLICATED, _LAST_DUPLICATED + 1)}
-_BYTES_FOR_A_WORD, _BUCKETS_FOR_A_CANDIDATE = 3, 16
+_BYTES_FOR_A_WORD = 3
+"""Nearly all n-grams have more than this for each word."""
+_BUCKETS_FOR_A_CANDIDATE, _MOST_BUCKETS = 16, 1 << 23
 
 # A document's counts. Paragraphs and lines have three each: all, the repeats, and the repeats' characters.
 _LENGTH, _PARAGRAPHS, _LINES = 0, 1, 4
@@ -70,7 +72,7 @@ class GopherRepetition(QualityFilter):
             candidates=scratch(most, np.uint32),
             groups=scratch(most, np.uint32),
             tallies=scratch(most, np.uint32),
-            buckets=scratch(2 * _BUCKETS_FOR_A_CANDIDATE * most, np.uint8),
+            buckets=scratch(min(2 * _BUCKETS_FOR_A_CANDIDATE * most, _MOST_BUCKETS), np.uint8),
             slots=new_slots(most),
         )
         counts, columns = new_counts(documents, _COUNTS)
@@ -207,12 +209,12 @@ def _narrow(n: int, words: int, candidates: int, room: _Room) -> int:
     while candidates and room.candidates[candidates - 1] + n > words:
         candidates -= 1
     reach = KEY_BYTES + _BYTES_FOR_A_WORD * (n - _FIRST_DUPLICATED)
-    mask = (2 << simd.highest_bit(_BUCKETS_FOR_A_CANDIDATE * candidates + 1)) - 1
+    mask = min(2 << simd.highest_bit(_BUCKETS_FOR_A_CANDIDATE * candidates + 1), _MOST_BUCKETS) - 1
     for bucket in range(mask + 1):
         room.buckets[bucket] = 0
     for at in range(candidates):
         low, high = simd.load_integers(room.joined, room.bounds[room.candidates[at]] + reach - KEY_BYTES)
-        bucket = room.groups[at] = hash_key(low, high) >> 20 & mask & 0xFFFFFFFF
+        bucket = room.groups[at] = hash_key(low, high) >> 20 & mask
         room.buckets[bucket] = min(room.buckets[bucket] + 1, 2)
     left = 0
     for at in range(candidates):

@@ -55,6 +55,7 @@ class SplitterGuard:
         start, end = documents.starts[at], documents.ends[at]
         start = self._chance.randint(start, max(start, end - EXCERPT_BYTES))
         text = documents.text.array[start : min(end, start + EXCERPT_BYTES)].tobytes().decode(errors="ignore")
+        text = text.replace("IS_ALPHA", "is_alpha")  # This one word makes spaCy fail an assertion.
         return re.sub(rf"(\S{{{_LONGEST_CHUNK}}})\S+", r"\1", text)
 
 

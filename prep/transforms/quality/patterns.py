@@ -23,6 +23,7 @@ Parsed = Any
 _ONE_CHARACTER = ("LITERAL", "NOT_LITERAL", "IN", "ANY")
 _EDGE, _ANYTHING = 1 << matcher.EDGE, -1
 _LOOP_BITS = 63
+_WORD_BOUNDARY = _parser.parse(r"(?<=\w)(?!\w)|(?<!\w)(?=\w)")
 
 
 class UnsupportedPatternError(Exception):
@@ -40,7 +41,7 @@ def is_anchored(parsed: Parsed, way: int) -> bool:
     operation, argument = parsed[0 if way == FORWARD else -1]
     if operation.name == "BRANCH":
         return all(is_anchored(each, way) for each in argument[1])
-    return operation.name == "AT" and argument.name == ("AT_BEGINNING" if way == FORWARD else "AT_END")
+    return bool(operation.name == "AT" and argument.name == ("AT_BEGINNING" if way == FORWARD else "AT_END"))
 
 
 def _sets_in(tree: Any, flags: int) -> Iterator[tuple[str, tuple[Any, int]]]:
@@ -63,7 +64,11 @@ class Assembler:
     """Builds each program from its end to its start, so that an instruction knows the one that follows."""
 
     def __init__(self, expressions: Sequence[Parsed]) -> None:
-        nodes = {name: node for each in expressions for name, node in _sets_in(each, each.state.flags)}
+        nodes = {
+            name: node
+            for each in expressions
+            for name, node in _sets_in([each, _WORD_BOUNDARY], each.state.flags)
+        }
         everything = every_character()
         ranges = [_ranges_of(*node, everything) for node in nodes.values()]
         edges = np.unique([0, CODE_POINTS, *(edge for each in ranges for span in each for edge in span)])
@@ -71,7 +76,7 @@ class Assembler:
         by_class, classes = np.unique(holds, axis=1, return_inverse=True)
         self.classes: NDArray[np.uint16] = np.repeat(classes.ravel() + 1, np.diff(edges)).astype(np.uint16)
         """Of each code point."""
-        self._class_count = by_class.shape[1] + 1
+        self._class_count: int = by_class.shape[1] + 1
         self._sets = {
             name: sum(2 << each for each in np.flatnonzero(row).tolist())
             for name, row in zip(nodes, by_class, strict=True)
@@ -116,6 +121,8 @@ class Assembler:
             elif name == "AT" and argument.name in ("AT_BEGINNING", "AT_END"):
                 outward = FORWARD if argument.name == "AT_END" else BACKWARD
                 then = self._emit(self._begins_with[then], matcher.TEST, self._row(_EDGE), then, outward)
+            elif name == "AT" and argument.name == "AT_BOUNDARY":
+                then = self._sequence(_WORD_BOUNDARY, then, way, is_inner)
             elif name == "SUBPATTERN" and not any(argument[1:3]):  # A group with no flags of its own.
                 then = self._sequence(argument[3], then, way, is_inner)
             elif name == "BRANCH":

@@ -73,7 +73,7 @@ def _apply(examine: Examine, language: str, guard: SplitterGuard, records: Recor
     splitter, texts = shared_splitter(language), one_array(records["text"])
     is_wanted = is_kept(records) & flags(texts.is_valid())
     numbers, documents = np.flatnonzero(is_wanted).tolist(), Passages.of(texts).only(is_wanted)
-    for at in np.flatnonzero(documents.sizes >= MOST_DOCUMENT_BYTES):
+    for at in np.flatnonzero(documents.sizes >= MOST_DOCUMENT_BYTES).tolist():
         message = "The quality filters take documents of under 1 GiB. Lower source.max_document_bytes."
         raise TransformError(message, numbers[at])
     guard.check_if_due(splitter, documents, numbers)
@@ -106,4 +106,4 @@ def scratch(size: int, dtype: type[np.generic]) -> View:
 
 def ratio(counts: NDArray[np.int64], totals: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return NaN where the total is 0, so that the rule does not apply. datatrove would fail there."""
-    return np.divide(counts, totals, out=np.full(len(counts), np.nan), where=totals > 0)
+    return counts / np.where(totals > 0, totals, np.nan)

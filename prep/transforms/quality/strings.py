@@ -17,7 +17,8 @@ from prep.transforms.quality.text import length
 KEY_BYTES = 16
 ABSENT = -1
 _LOW_FACTOR, _HIGH_FACTOR = 0x243F6A8885A308D3, 0x452821E638D01377
-_SLOTS_PER_SLICE = 4
+_SPARSE_SLICES = 1 << 16
+"""A set has at least 4 slots for each of so many slices, which is fast, and 2 for each further one."""
 
 
 class Slices(NamedTuple):
@@ -32,7 +33,7 @@ class Slices(NamedTuple):
 
 
 def new_slots(most_slices: int) -> View:
-    return View(np.empty(2 * _SLOTS_PER_SLICE * (most_slices + 1), np.uint32))
+    return View(np.empty(8 * (most_slices + 1), np.uint32))
 
 
 def set_of(strings: Sequence[str]) -> Slices:
@@ -51,7 +52,7 @@ def _add_all(text: View, bounds: View, slots: View) -> int:
 
 @inlined
 def empty_set(text: View, bounds: View, width: int, slots: View, most_slices: int) -> Slices:
-    size: int = 2 << simd.highest_bit(_SLOTS_PER_SLICE * most_slices + 1)
+    size: int = 2 << simd.highest_bit(2 * (most_slices + min(most_slices, _SPARSE_SLICES)) + 1)
     for slot in range(size):
         slots[slot] = 0
     return Slices(text, bounds, width, slots, size - 1)

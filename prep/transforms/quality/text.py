@@ -102,7 +102,7 @@ def chunk_end(traits: View, text: View, at: int, end: int) -> int:
         suspects = (
             simd.between(window, 0, SPACE) | simd.equal(window, 0xC2) | simd.between(window, 0xE1, 0xE3)
         )
-        at += simd.lowest_bit(suspects)
+        at += int(simd.lowest_bit(suspects))
         if suspects and at < end:
             code, after = decode(text, at)
             if not traits[code] & NOT_SPACE:
