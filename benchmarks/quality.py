@@ -1,6 +1,7 @@
 """The four quality filters, chained, beside datatrove's and dolma's. Prints a Markdown table, in CPU time.
 
 python -m benchmarks.quality CORPUS [--datatrove PYTHON] [--dolma PYTHON] [--every N] [--source NAME]
+python -m benchmarks.quality --huge      each filter on one document of 10 MB
 
 CORPUS is parquet with a `text` column. The peers are slow, so they get every Nth document, and shardmill is
 timed on that sample too. Each of its passes starts with an empty word cache.
@@ -24,7 +25,7 @@ from prep.recipe import TransformSettings
 from prep.sources.records import BATCH_BYTES
 from prep.transforms.built_in import BuiltInEntry
 from prep.transforms.quality.guard import shared_guard
-from tests.support.quality import CHAIN, as_records
+from tests.support.quality import CHAIN, as_records, loaded
 
 SCRIPT = Path(__file__).parent / "peers/quality_script.py"
 
@@ -63,14 +64,22 @@ def peer(name, python, texts):
     return json.loads(printed.splitlines()[-1])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--datatrove", type=Path, metavar="PYTHON", help="an interpreter that has datatrove")
-    parser.add_argument("--dolma", type=Path, metavar="PYTHON", help="an interpreter that has dolma")
-    parser.add_argument("--every", type=int, default=40)
-    parser.add_argument("--source", help="use only the rows with this value in the column `source`")
-    options = parser.parse_args()
+def huge_documents():
+    """In order of memory, since only the peak so far can be read."""
+
+    def peak():
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    filters, before = [loaded(kind) for kind in CHAIN], peak()
+    print("| 10 MB of | CPU seconds | More memory |\n|---|--:|--:|")
+    for unit in ("a", ".", "The mill wheel turns. ", "(", ":)"):
+        records, began = as_records([unit * (10**7 // len(unit))]), time.process_time()
+        for function in filters:
+            function(records)
+        print(f"| `{unit}` | {time.process_time() - began:.1f} | {peak() - before:.0f} MB |", flush=True)
+
+
+def compare(options):
     table = pq.read_table(options.corpus, filters=options.source and [("source", "=", options.source)])
     texts = table["text"].drop_null().cast(pa.large_string()).combine_chunks()
     sample = texts[:: options.every]
@@ -95,6 +104,21 @@ def main():
         ours = [[row["reason"], None if row["reason"] else row["text"]] for row in rows]
         same = sum(one == other for one, other in zip(ours, answers["datatrove"]["verdicts"], strict=True))
         print(f"\nThe same reason and text as datatrove: {same:,} of {len(ours):,} documents.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path, nargs="?")
+    parser.add_argument("--huge", action="store_true")
+    parser.add_argument("--datatrove", type=Path, metavar="PYTHON", help="an interpreter that has datatrove")
+    parser.add_argument("--dolma", type=Path, metavar="PYTHON", help="an interpreter that has dolma")
+    parser.add_argument("--every", type=int, default=40)
+    parser.add_argument("--source", help="use only the rows with this value in the column `source`")
+    options = parser.parse_args()
+    if options.huge:
+        huge_documents()
+    else:
+        compare(options)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import random
 import re
 from collections import Counter
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -25,11 +25,15 @@ def entry(kind, **options):
     return BuiltInEntry.find(TransformSettings(kind, kind, options))
 
 
+def loaded(*kinds, **options):
+    """Return a function that runs these filters on a batch."""
+    functions = [entry(kind, **options).load() for kind in kinds]
+    return lambda records: reduce(lambda so_far, function: function(so_far), functions, records)
+
+
 def verdicts(texts, *kinds, **options):
     """Return shardmill's reason for each text, and the text that is left."""
-    records = as_records(texts)
-    for kind in kinds:
-        records = entry(kind, **options).load()(records)
+    records = loaded(*kinds, **options)(as_records(texts))
     return list(zip(records["reason"].to_pylist(), records["text"].to_pylist(), strict=True))
 
 

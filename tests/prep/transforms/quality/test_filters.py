@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import quality as plain
 from tests.support.jobs import prepare, refusal, write_jsonl
-from tests.support.quality import CHAIN, as_records, entry, hard_texts, verdicts
+from tests.support.quality import CHAIN, as_records, entry, hard_texts, loaded, verdicts
 
 TEXTS = hard_texts(500, 2)
 GOOD = "\n".join(f"The mill{n} and wheel{n} turn{n} with water{n} from river{n} today{n}." for n in range(9))
@@ -133,17 +133,10 @@ def test_an_option_changes_the_verdict(kind, options, text, before, after):
 
 
 def test_a_verdict_does_not_depend_on_the_batch():
-    texts = [*TEXTS[:40], None, GOOD]
-    functions = [entry(kind).load() for kind in CHAIN]
-
-    def chain(records):
-        for function in functions:
-            records = function(records)
-        return records.to_pylist()
-
-    whole = as_records(texts)
-    assert [row for at in range(len(texts)) for row in chain(whole.slice(at, 1))] == chain(whole)
-    assert chain(whole.slice(0, 0)) == []
+    chain, whole = loaded(*CHAIN), as_records([*TEXTS[:40], None, GOOD])
+    alone = [row for at in range(len(whole)) for row in chain(whole.slice(at, 1)).to_pylist()]
+    assert alone == chain(whole).to_pylist()
+    assert len(chain(whole.slice(0, 0))) == 0
 
 
 def test_a_job_rewrites_and_counts_alike_on_one_thread_and_on_several(tmp_path):

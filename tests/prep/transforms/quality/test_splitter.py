@@ -13,7 +13,7 @@ from prep.transforms.quality import guard, words
 from prep.transforms.quality.chunks import MOST_CHUNK_BYTES
 from prep.transforms.quality.splitter import Passages, Splitter, shared_splitter
 from tests.support.jobs import job_arguments, shardmill, write_jsonl
-from tests.support.quality import CHAIN, hard_texts, spacy_for, spacy_split, verdicts
+from tests.support.quality import CHAIN, as_records, hard_texts, loaded, spacy_for, spacy_split, verdicts
 
 
 def assert_splits_as_spacy(texts, language="en"):
@@ -81,17 +81,15 @@ def test_hostile_documents_finish(unit):
 
 
 def test_the_chain_splits_a_document_once(monkeypatch):
-    sizes, split = [], Splitter.split
+    chain, sizes, split = loaded(*CHAIN), [], Splitter.split
     monkeypatch.setattr(
         Splitter, "split", lambda self, each: sizes.append(each.sizes.sum()) or split(self, each)
     )
-    monkeypatch.setattr(guard, "PROBES", ())
-    monkeypatch.setattr(shared_splitter("en"), "probe_answers", ())
     good = "\n".join(
         f"The mill{n} and wheel{n} turn{n} with water{n} from river{n} today{n}." for n in range(9)
     )
-    results = verdicts(["a a a a a a", good, good[:200], good], *CHAIN)
-    assert [reason for reason, _ in results] == ["top_2_gram", None, "gopher_short_doc", None]
+    results = chain(as_records(["a a a a a a", good, good[:200], good]))
+    assert results["reason"].to_pylist() == ["top_2_gram", None, "gopher_short_doc", None]
     assert sum(sizes) == len("a a a a a a" + good[:200] + 2 * good)
 
 
