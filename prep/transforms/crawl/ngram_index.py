@@ -178,11 +178,11 @@ def _search(
             for end in range(start + shortest, min(start + longest, stop) + 1):
                 at = np.searchsorted(keys, key)
                 while at < len(keys) and keys[at] == key:
-                    item = items[at]
+                    item = int(items[at])
                     if latest[item] < 0 or found_texts[latest[item]] != text:
                         latest[item] = len(ngrams)
                         found_texts.append(text)
-                        found_items.append(np.int64(item))
+                        found_items.append(item)
                         ngrams.append(0)
                     ngrams[latest[item]] += 1
                     at += 1
