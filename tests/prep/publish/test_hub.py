@@ -79,6 +79,12 @@ def test_a_private_push_into_a_public_data_set_is_refused_before_any_work(hub, s
     assert "train_000.bin" in repository(hub).files
 
 
+def test_a_pushed_output_of_text_is_a_source(hub, source, tmp_path):
+    prepare(source, tmp_path / "text", PUSH, "output.format=text_jsonl")
+    assert "train_000.jsonl.zst" in repository(hub).files
+    assert prepare(f"hf://datasets/{NAME}", tmp_path / "out").documents() == prose(5)
+
+
 @pytest.mark.parametrize("private", [True, False])
 def test_a_new_data_set_is_as_private_as_asked_and_an_old_one_stays_as_it_is(hub, private):
     for asked in (private, False):
