@@ -23,7 +23,7 @@ def escaped(texts: pa.LargeStringArray) -> pa.LargeBinaryArray:
     # Only the pages that are written take memory.
     result = np.empty(LONGEST_ESCAPE * int(offsets[-1] - offsets[0]) + WINDOW, np.uint8)
     ends = np.zeros(len(offsets), np.int64)
-    _escape(*map(View, (data, offsets, _ESCAPE_BYTES, _ESCAPE_SIZES, result, ends)))
+    _escape(View(data), View(offsets), View(_ESCAPE_BYTES), View(_ESCAPE_SIZES), View(result), View(ends))
     return pa.Array.from_buffers(pa.large_binary(), len(texts), [None, *map(pa.py_buffer, (ends, result))])
 
 

@@ -34,7 +34,8 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def _nanosecond_timestamp(text: str) -> object:
-    import pandas  # Slow to import. Arrow gives such values in this type, since `datetime` would round them.
+    """Arrow gives such values in this type, since `datetime` would round them. pandas is slow to import."""
+    import pandas  # type: ignore[import-untyped]
 
     return pandas.Timestamp(text).as_unit("ns")
 

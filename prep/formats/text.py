@@ -74,7 +74,8 @@ class TextJsonl(TextFormat):
 
     def read(self, file: ShardFile) -> Iterator[pa.Table]:
         with file.open() as stored:
-            stream: BinaryIO = DECOMPRESSORS.get(SUFFIXES[self.compression], lambda same: same)(stored)
+            decompress = DECOMPRESSORS.get(SUFFIXES[self.compression])
+            stream: BinaryIO = decompress(stored) if decompress else stored
             try:
                 while lines := stream.readlines(BYTES_IN_A_GROUP):
                     yield _complete(pa.Table.from_pylist(list(map(orjson.loads, lines)), OWN_COLUMNS))

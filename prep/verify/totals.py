@@ -35,8 +35,8 @@ def check_totals(verification: Verification, results: ShardResults) -> Findings:
     if row_fill(manifest.recipe) == "ragged" and results.rows != (rows := manifest.ragged_rows or 0):
         return Findings({MANIFEST: f"it counts {rows:,} rows, and the shards hold {results.rows:,}"})
     if not results.cut_ends:  # The output is of text, whose documents are whole, or it has no shards.
-        wrong = results.totals and next(_wrong_counts(manifest, results, np.zeros(0, np.int64)), None)
-        return Findings({MANIFEST: wrong} if wrong else {})
+        faults = list(_wrong_counts(manifest, results, np.zeros(0, np.int64))) if results.totals else []
+        return Findings({MANIFEST: faults[0]} if faults else {})
     cuts = _CutDocuments(manifest, results)
     findings = cuts.check()
     if mask := verification.mask:
