@@ -1,6 +1,6 @@
 """Text output against datatrove's reader and writer, and against the codec alone. In CPU time.
 
-python -m benchmarks.text_output CORPUS --datatrove PYTHON [--rounds N]
+python -m benchmarks.text_output CORPUS --datatrove PYTHON [--rounds N] [--counting]
 """
 
 import argparse
@@ -67,7 +67,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with web/*.parquet")
     parser.add_argument("--datatrove", type=Path, metavar="PYTHON", required=True, help="it has datatrove")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--counting", action="store_true", help="datatrove counts too: needs tokenizers<1")
     options = parser.parse_args()
     keep_to_this_machine()
     with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +97,7 @@ def main() -> None:
         for case in CASES:
             mine, peer, codec = medians(
                 partial(ours, source, *case),
-                partial(theirs, options.datatrove, source, *case),
+                partial(theirs, options.datatrove, source, *case, ZSTD_LEVEL),
                 partial(compressing, texts, case[1], LEVELS.get(case)),
             )
             print(
@@ -105,8 +106,13 @@ def main() -> None:
                 f"The reading and the codec alone would be {peer / (read + codec):.2f} times",
                 flush=True,
             )
-        mine, peer = ours(source, *CASES[0]), theirs(options.datatrove, source, *CASES[0], hub_file(GPT2))
-        print(f"If datatrove counts too: {peer:.1f} s against {mine:.2f} s, {peer / mine:.0f} times")
+        mine, peer = medians(
+            partial(ours, source, *CASES[0]), partial(theirs, options.datatrove, source, *CASES[0], 0)
+        )
+        print(f"With fsspec's own level of zstd: {peer:.1f} s against {mine:.2f} s, {peer / mine:.1f} times")
+        if options.counting:
+            peer = theirs(options.datatrove, source, *CASES[0], ZSTD_LEVEL, hub_file(GPT2))
+            print(f"With its TokensCounter: {peer:.1f} s against {mine:.2f} s, {peer / mine:.1f} times")
 
 
 if __name__ == "__main__":

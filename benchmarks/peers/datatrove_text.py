@@ -1,19 +1,26 @@
 """datatrove's parquet reader and one of its writers, in this process. Prints the CPU seconds that they took.
 
-python datatrove_text.py INPUT OUTPUT FORMAT COMPRESSION [TOKENIZER_JSON]
+python datatrove_text.py INPUT OUTPUT FORMAT COMPRESSION LEVEL [TOKENIZER_JSON]
+
+LEVEL is that of zstd for JSON Lines. With 0, fsspec chooses it: 10 by `zstandard`, or 3 by `backports.zstd`.
 """
 
 import sys
 import time
 
+import zstandard
 from datatrove.pipeline.readers import ParquetReader
 from datatrove.pipeline.tokens import TokensCounter
 from datatrove.pipeline.writers import JsonlWriter, ParquetWriter
+from fsspec.compression import register_compression
 
 if __name__ == "__main__":
-    source, output, format_name, compression, *tokenizer = sys.argv[1:]
+    source, output, format_name, compression, level, *tokenizer = sys.argv[1:]
     codec = None if compression == "none" else compression
     if format_name == "text_jsonl":
+        if codec == "zstd" and int(level):
+            compressor = zstandard.ZstdCompressor(level=int(level))
+            register_compression("zstd", lambda file, mode: compressor.stream_writer(file), "zst", force=True)
         writer = JsonlWriter(output, compression=codec, expand_metadata=True)
     else:
         # As shardmill writes it. These two options are on by default, and cost time.
