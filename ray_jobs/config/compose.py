@@ -1,10 +1,12 @@
 """Runs Hydra, with its own flags, only to get the configs that it composes."""
 
 import os
+import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,18 +15,19 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from prep.errors import UserError, did_you_mean
 from prep.recipe import Execution, Recipe
-from prep.schema import build
+from prep.schema import MIXTURE, build, listed_transforms
 from ray_jobs.config import CONF, WHERE_RECIPES_ARE
-from ray_jobs.config.overrides import for_hydra
+from ray_jobs.config.overrides import choice_of_recipe, for_hydra
 
 FULL_ERROR = "HYDRA_FULL_ERROR"
 """With this set, Hydra raises its errors. Otherwise it prints them and exits with 1."""
+_CHANGES_A_TRANSFORM = re.compile(rf"[+~]*((?:source|{MIXTURE}\.[^.]+)\.transforms)(?:\.\D|=\{{.*:)")
 
 OmegaConf.register_new_resolver("first_set", lambda *values: next((v for v in values if v is not None), None))
 OmegaConf.register_new_resolver("python_library", lambda: sysconfig.get_path("stdlib"))
@@ -38,12 +41,33 @@ class Settings:
 
 def compose(arguments: Sequence[str]) -> list[Settings]:
     """Return the settings of each job: several with `--multirun`, all checked before the first one runs."""
+    arguments = [*_recipes_lists(arguments), *arguments]
     jobs = [settings_from(*each) for each in run_hydra(for_hydra(arguments))]
     if len({job.execution.output_uri for job in jobs}) < len(jobs):
         raise UserError(
             "The jobs of a --multirun need outputs of their own, such as output.uri='out/${hydra:job.num}'."
         )
     return jobs
+
+
+def _recipes_lists(arguments: Sequence[str]) -> list[str]:
+    """Hydra cannot change a list's entry by name. So repeat the recipe's list as an override, which can."""
+    keys = {match[1] for each in arguments if (match := _CHANGES_A_TRANSFORM.match(each))}
+    choice = choice_of_recipe(for_hydra(arguments))
+    if not keys or not any(each.startswith("-") for each in choice):  # No built-in recipe has such a list.
+        return []
+    configs: list[DictConfig] = []
+    overrides = []
+    with explaining():
+        _call_as_main(configs.append, choice)
+        for key in sorted(keys):
+            found = [OmegaConf.select(config, key) for config in configs]
+            if any(isinstance(each, ListConfig) for each in found):
+                if any(each != found[0] for each in found):
+                    raise UserError(f"These recipes list different {key}. Write each list as a mapping.")
+                kinds = listed_transforms(key, found[0]).values()
+                overrides.append(f"{key}=[{','.join(map(str, kinds))}]")
+    return overrides
 
 
 def run_hydra(arguments: list[str]) -> list[tuple[str, Any]]:
@@ -62,12 +86,10 @@ def run_hydra(arguments: list[str]) -> list[tuple[str, Any]]:
         except (OmegaConfBaseException, UserError) as error:
             errors.append(error)  # If it were raised here, Hydra would print a line of its own.
 
-    try:
+    with explaining():
         _call_as_main(collect, arguments)
         if errors:
             raise errors[0]
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
-        raise UserError(explain(error)) from None
     return composed
 
 
@@ -115,7 +137,20 @@ def settings_from(name: str, values: dict[str, Any]) -> Settings:
     return Settings(recipe, execution)
 
 
-def explain(error: Exception) -> str:
+@contextmanager
+def explaining() -> Iterator[None]:
+    """Turn what goes wrong in reading a recipe into a `UserError`."""
+    try:
+        yield
+    except RecursionError:
+        raise UserError(
+            "The recipe's `defaults` lead back to the recipe itself. Remove that entry."
+        ) from None
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        raise UserError(_explain(error)) from None
+
+
+def _explain(error: Exception) -> str:
     if isinstance(error, MissingMandatoryValue):
         return f"This recipe needs {error.full_key}. Add {error.full_key}=... to the command."
     if isinstance(error, MissingConfigException) and error.options:

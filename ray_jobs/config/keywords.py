@@ -6,18 +6,16 @@ fills in the recipe's interpolations. The caller's values are then laid over the
 
 import os
 import re
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Iterator, Mapping, MutableSequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from prep.errors import UserError, did_you_mean
 from prep.schema import MIXTURE, key_types, listed_transforms
 from ray_jobs.config import CONF, recipes
-from ray_jobs.config.compose import Settings, explain, settings_from
+from ray_jobs.config.compose import Settings, explaining, settings_from
 from ray_jobs.config.overrides import KEYS_OF_A_PLACE
 
 Config = dict[str, Any]
@@ -33,15 +31,12 @@ def compose_keywords(
         name: found for name, source in _sources(given) if (found := _take_data(name, source)) is not None
     }
     file = _find(recipe)
-    try:
+    with explaining():
         defaults = _load(CONF / "config.yaml")
         del defaults["defaults"], defaults["hydra"]
-        if "defaults" in (own := _load(file)):
-            raise UserError(f"{file} has a defaults list, which only the command reads. Write out its keys.")
-        unresolved = OmegaConf.create(_merged(_merged(defaults, own), _only_literals(given)))
+        from_files = OmegaConf.to_container(OmegaConf.merge(defaults, *_layers(file)))
+        unresolved = OmegaConf.create(_merged(from_files, _only_literals(given)))
         resolved: Any = OmegaConf.to_container(unresolved, resolve=True, throw_on_missing=True)
-    except (OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
-        raise UserError(explain(error)) from None
     return settings_from(file.stem, _merged(resolved, given)), data
 
 
@@ -56,6 +51,25 @@ def _find(recipe: str | os.PathLike[str]) -> Path:
         f"{recipe} is neither a YAML file nor one of the recipes {', '.join(names)}."
         + (did_you_mean(str(recipe), names) or " For input, write source={'path': ...}.")
     )
+
+
+def _layers(file: Path) -> Iterator[Config]:
+    """Yield the file's keys and those of the recipes that its `defaults` list names, in Hydra's order."""
+    own = _load(file)
+    names = own.pop("defaults", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise UserError(f"{file}: from Python, `defaults` can only list recipes, as in [speedrun, _self_].")
+    for name in names if "_self_" in names else [*names, "_self_"]:
+        if name == "_self_":
+            yield own
+            continue
+        relative = f"{name.removeprefix('/recipe/').removesuffix('.yaml')}.yaml"
+        found = [path for folder in (CONF / "recipe", file.parent) if (path := folder / relative).is_file()]
+        if not found:
+            raise UserError(
+                f"{file}: `defaults` lists {name}, which is neither a built-in recipe nor a file beside it."
+            )
+        yield from _layers(found[0])
 
 
 def _load(file: Path) -> Config:

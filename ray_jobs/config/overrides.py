@@ -6,6 +6,7 @@ The schema knows which keys take text, so their values are quoted here.
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import get_origin
 
@@ -19,8 +20,8 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"\s*({_QUOTED}|(?:\$\{{[^}}]*\}}|[^,])+)", re.DOTALL)
 _LIST = re.compile(rf"\[((?:{_QUOTED}|[^\]])*)\]", re.DOTALL)
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
-_FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--config-path", "-cp"}
-_FLAGS_WITH_A_VALUE |= {"--config-name", "-cn", "--info", "-i"}
+_FOLDER_FLAGS = {"--config-dir", "-cd", "--config-path", "-cp", "--config-name", "-cn"}
+_FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--info", "-i", *_FOLDER_FLAGS}
 SWEEP_FLAGS = {"--multirun", "-m"}
 _NAMES_A_SOURCE = re.compile(r"(source|mixture\.[^.]+)\.(?:path|dataset)")
 _TAKES_A_PATH = re.compile(r"(source|mixture\.[^.]+)\.(val_)?path|output\.uri")
@@ -33,7 +34,7 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Return the flags first, since Hydra takes no override after one, and then the overrides."""
     flags: list[str] = []
     overrides: list[str] = []
-    for previous, argument in zip(["", *arguments], arguments, strict=False):
+    for previous, argument in pairwise(["", *arguments]):
         (flags if argument.startswith("-") or previous in _FLAGS_WITH_A_VALUE else overrides).append(argument)
     for flag in flags:
         if (key := flag.lstrip("-").partition("=")[0]) == "recipe" or key in key_types():
@@ -49,6 +50,15 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     return [
         *flags,
         *(_translate(each, is_sweep) for each in (*overrides, *(f"{key}=null" for key in cleared))),
+    ]
+
+
+def choice_of_recipe(arguments: Sequence[str]) -> list[str]:
+    """Return only the arguments that say which recipe to read, and where it is."""
+    return [
+        argument
+        for previous, argument in pairwise(["", *arguments])
+        if previous in _FOLDER_FLAGS or argument.partition("=")[0] in {"recipe", *_FOLDER_FLAGS, *SWEEP_FLAGS}
     ]
 
 

@@ -114,6 +114,16 @@ def test_python_objects_reach_the_recipe_unchanged_and_in_order(tmp_path):
     assert settings(file, source={"transforms": {}}).recipe.source.transforms == ()
 
 
+@pytest.mark.parametrize("defaults", ["[base]", "[_self_, /recipe/speedrun]"])
+def test_a_yaml_file_builds_on_other_recipes_as_for_the_command(tmp_path, defaults):
+    (folder := tmp_path / "recipe").mkdir()
+    header = "# @package _global_\n"
+    (folder / "base.yaml").write_text(header + "defaults: [crawl]\noutput: {format: trl, digits: 5}")
+    own = "output: {format: npy}\nsource: {transforms: {language: {}, pii: null}}"
+    (folder / "mine.yaml").write_text(f"{header}defaults: {defaults}\n{own}")
+    assert [settings(folder / "mine.yaml")] == compose([f"--config-dir={tmp_path}", "recipe=mine"])
+
+
 def test_a_value_is_taken_as_it_is():
     source = settings(source={"separator": "${price} \\${", "text_column": "???"}).recipe.source
     assert (source.separator, source.text_column) == ("${price} \\${", "???")
@@ -148,7 +158,13 @@ def test_wrong_arguments_raise_a_user_error(recipe, keys, words):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("a: [", "mine.yaml"), ("- a", "must hold a mapping"), ("defaults: [text]", "has a defaults list")],
+    [
+        ("a: [", "mine.yaml"),
+        ("- a", "must hold a mapping"),
+        ("defaults: [txt]", "lists txt, which is neither"),
+        ("defaults: [mine]", "lead back to the recipe itself"),
+        ("defaults: [{group: option}]", "can only list recipes"),
+    ],
 )
 def test_a_wrong_yaml_file_raises_a_user_error(tmp_path, text, words):
     (file := tmp_path / "mine.yaml").write_text(text)

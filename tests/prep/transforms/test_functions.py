@@ -134,6 +134,8 @@ def test_a_recipe_may_list_them_and_a_list_replaces_the_recipes(tmp_path):
 
     assert kinds() == [("a", "a"), ("b", "m:b")]
     assert kinds("source.transforms=[c]", "source.transforms.d={}") == [("c", "c"), ("d", "d")]
+    assert kinds("source.transforms.a=null", "source.transforms.b.word=x") == [("b", "m:b")]
+    assert kinds("source.transforms={c:{}}") == [("a", "a"), ("b", "m:b"), ("c", "c")]
 
 
 @pytest.mark.parametrize("name", inputs.TABLE_FORMS)
