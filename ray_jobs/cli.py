@@ -46,6 +46,10 @@ JOB_COMMANDS = {
 def run(*command: str) -> NoReturn:
     """The process's entry point. Most of its objects live to the end, so collecting them is wasted time."""
     gc.set_threshold(100_000)
+    if "--json" in sys.argv and sys.stdout and sys.stderr:
+        # Child processes and compiled libraries write straight to the descriptor, past `sys.stdout`.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     code = main([*command, *sys.argv[1:]])
     gc.freeze()
     if code == INTERRUPTED:  # Python would wait for every thread, also one that is retrying a dead store.

@@ -6,7 +6,7 @@ import pytest
 
 from prep.version import VERSION
 from ray_jobs.config import recipes
-from tests.support.jobs import job_arguments, prepare, shardmill, write_jsonl
+from tests.support.jobs import job_arguments, prepare, shardmill, shardmill_process, write_jsonl
 
 
 def printed(*arguments, code=0):
@@ -35,6 +35,14 @@ def test_prepare_and_inspect_describe_the_output(source, tmp_path):
     assert printed("inspect", folder) == result
     token = printed("inspect", folder, "--at", 5, "--context", 1)
     assert (token["token"], token["text"], token["location"]["row"]) == (ord("h"), "thr", 2)
+
+
+def test_what_a_child_process_prints_stays_out_of_the_object(source, tmp_path):
+    (tmp_path / "loud.py").write_text("import os\ndef talk(record): os.system('echo hello')")
+    job = job_arguments(source, tmp_path / "out", "source.transforms=[loud:talk]", "--json")
+    result = shardmill_process(*job, cwd=tmp_path)
+    assert json.loads(result.out)["tokens"]["train"] == 10
+    assert "hello" in result.err
 
 
 def test_a_multirun_is_still_one_object(source, tmp_path):
