@@ -107,6 +107,9 @@ def _from_json(hint: Any, value: Any) -> Any:
 
 def changed_settings(then: object, now: object, key: str = "") -> Iterator[tuple[str, str, str]]:
     """Compare two stored recipes. Yield each key that differs, with its two values as text."""
+    if key.endswith(".transforms") and isinstance(then, list) and isinstance(now, list):
+        before, after = ({each["name"]: each for each in entries} for entries in (then, now))
+        then, now = (before, after) if list(before) == list(after) else (list(before), list(after))
     if isinstance(then, dict) and isinstance(now, dict):
         for name in then | now:
             yield from changed_settings(then.get(name, ...), now.get(name, ...), f"{key}.{name}".lstrip("."))

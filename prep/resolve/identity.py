@@ -77,7 +77,7 @@ class Identity:
         if strict and versions is None:
             return [f"its {RUN} is missing or damaged"]
         settings = (
-            f"{key} was {old}, and is {new}"
+            _describe_change(key, old, new)
             for key, old, new in changed_settings(manifest.stored_recipe, self.recipe)
             if strict or not (key.endswith(".function_imports") and old == NOT_SET)
         )
@@ -101,6 +101,12 @@ class Identity:
                 # Each run copies Python's data anew, and the copy's name is its hash.
                 if old != new and not re.fullmatch(COPY_NAMES, file["name"]):
                     yield f"the input {file['name']} has been modified, or copied anew"
+
+
+def _describe_change(key: str, old: str, new: str) -> str:
+    if transform := re.fullmatch(r"(.+\.transforms\.[^.]+)\.code", key):
+        return f"{transform[1]} has changed: its code, or a value, file or library that it uses"
+    return f"{key} was {old}, and is {new}"
 
 
 def _changed_files(then: list[Json], now: list[Json]) -> Iterator[str]:

@@ -151,7 +151,7 @@ def test_verify_runs_it_again_only_when_told_to(source, censor, tmp_path):
 def test_a_change_to_what_it_has_pinned_makes_another_job_and_other_parts(source, censor, tmp_path):
     prepare(source, tmp_path / "out", *censor, "scratch.keep=true")
     (tmp_path / "words.txt").write_text("good\n")
-    assert "source.transforms was" in refusal(source, tmp_path / "out", *censor)
+    assert "source.transforms.censor has changed: its code" in refusal(source, tmp_path / "out", *censor)
     assert "has been edited since" in shardmill("verify", tmp_path / "out", "--run-function").out
     output = prepare(source, tmp_path / "out", *censor, "output.overwrite=true")
     assert output.documents() == ["a darn  page", "darn"]
@@ -160,7 +160,7 @@ def test_a_change_to_what_it_has_pinned_makes_another_job_and_other_parts(source
 def test_transforms_run_in_their_order_and_null_removes_one(source, tmp_path):
     first, second = append("z", "x"), append("a", "y")
     assert prepare(source, tmp_path / "1", *first, *second).documents()[1] == "spamxy"
-    assert "source.transforms was" in refusal(source, tmp_path / "1", *second, *first)
+    assert 'transforms was ["z","a"], and is ["a","z"]' in refusal(source, tmp_path / "1", *second, *first)
     assert (
         prepare(source, tmp_path / "2", *first, *second, "source.transforms.z=null").documents()[1] == "spamy"
     )
