@@ -91,10 +91,15 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
         if not data.columns.is_unique:
             raise UserError("source.data has two columns of one name. Rename or drop one.")
         yield pa.Table.from_pandas(data, preserve_index=False)
+    elif isinstance(data, pa.Array | pa.ChunkedArray):
+        yield _from_column(data, source.text_column)
+    elif is_a(data, "pandas", "Series") or (isinstance(data, np.ndarray) and data.ndim == 1):
+        yield _from_column(pa.array(data, from_pandas=True), source.text_column)
     elif hasattr(data, "__arrow_c_stream__"):
         yield from (pa.Table.from_batches([batch]) for batch in pa.RecordBatchReader.from_stream(data))
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        yield _from_list(data, source.text_column)
+        # `Table.from_pylist` would keep only the keys of the first dict.
+        yield _from_column(pa.array(data), source.text_column)
     else:
         raise UserError(
             "source.data takes a `datasets` or Ray Dataset, an Arrow table, a pandas frame, or a list of "
@@ -103,9 +108,7 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
         )
 
 
-def _from_list(items: Sequence[Any], text_column: str) -> pa.Table:
-    # `Table.from_pylist` would keep only the keys of the first dict.
-    values = pa.array(items)
+def _from_column(values: pa.Array | pa.ChunkedArray, text_column: str) -> pa.Table:
     return (
         pa.Table.from_struct_array(values)
         if pa.types.is_struct(values.type)

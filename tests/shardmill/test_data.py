@@ -1,5 +1,6 @@
 """`source={"data": ...}`. Data sets of `datasets` and of Ray are in tests/system."""
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -21,6 +22,9 @@ def test_the_same_rows_give_the_same_bytes_in_any_form(tmp_path):
         [{"text": text} for text in texts],
         pd.DataFrame({"text": texts}, index=range(9000, 0, -1)),
         pd.DataFrame({"text": texts}, dtype="category"),
+        pd.Series(texts, name="body"),
+        np.array(texts),
+        table["text"],
         table,
         pa.concat_tables([table.slice(0, 5001), table.slice(5001, 0), table.slice(5001)]),
     ]
