@@ -240,6 +240,8 @@ def _convert(key: str, value: object, hint: Any) -> Any:
 def _convert_to(key: str, value: object, hint: Any) -> Any:
     origin, arguments = get_origin(hint), get_args(hint)
     if TransformSettings in arguments:
+        if not isinstance(value, Mapping | list | tuple | None):
+            raise UserError(f"{key} takes a list or a mapping, even for one transform. Put it in brackets.")
         value = listed_transforms(key, value) if isinstance(value, list | tuple) else value
         return tuple(_transform(f"{key}.{name}", name, entry) for name, entry in _named(key, value).items())
     if origin in (tuple, list):
