@@ -59,7 +59,9 @@ class ScratchEstimate:
                 block_weights, wanted, source.settings.block_bytes, self._blocks_at_once(source)
             )
         )
-        stream, shuffled = estimate_shuffle(self._job.recipe.shuffle, stream, wanted_tokens)
+        stream, shuffled = estimate_shuffle(
+            self._job.recipe.shuffle, stream, wanted_tokens, self._blocks_at_once(source)
+        )
         self._room = self._room.then(Room.of(encoded.bytes)).then(shuffled)
         if self._filter:
             # Each part has its table twice: with the signatures, which the sample has, and without.
@@ -71,7 +73,9 @@ class ScratchEstimate:
             tables = replace(
                 plain.times(encoded.tokens / max(1, plain.tokens)), parts=encoded.parts
             ).table_bytes
-            self._room = Room.of(tables).then(self._room).then(self._filter.estimate(stream, wanted_tokens))
+            self._room = (
+                Room.of(tables).then(self._room).then(self._filter.estimate(sample, stream, wanted_tokens))
+            )
         # Duplicates leave a source short, unless its budget reads on or repeats it.
         given = min(1, kept_share * stream.tokens * source.max_passes / max(1, sum(tokens.values())))
         for split in SPLITS:

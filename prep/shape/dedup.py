@@ -196,12 +196,16 @@ class ExactDedup:
         copies, _, _ = matches.find_copies(keys, matches.MATCHES.empty_table(), self.width)
         return float(1 - tokens[copies].sum() / tokens.sum())
 
-    def estimate(self, stream: Volume, tokens_wanted: float) -> Room:
+    def estimate(self, sample: pa.Table, stream: Volume, tokens_wanted: float) -> Room:
         """In place of `apply`: return what it would store to filter so many of the tokens."""
         read = stream.first_parts(tokens_wanted * BATCH_MARGIN)
-        seen_before = KEY_BYTES * self.width * self._documents
+        # A document that is too short has no bands.
+        key_bytes = (
+            KEY_BYTES * len(matches.keys_of(sample, 0, self.width)) / max(1, sample["reason"].null_count)
+        )
+        seen_before = key_bytes * self._documents
         self._documents += math.ceil(read.documents)
-        count, keys = self._task_count(self._documents), KEY_BYTES * self.width * read.documents
+        count, keys = self._task_count(self._documents), key_bytes * read.documents
         room = exchange_room(keys, max(1, min(count, math.ceil(read.parts))), count)
         seen = seen_before + keys if math.isfinite(tokens_wanted) else 0
         room = room.then(Room(seen, seen - seen_before - room.left))

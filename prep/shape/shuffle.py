@@ -45,14 +45,16 @@ def shuffled(
         yield from work.map("shuffle", partial(sort_bucket, rule, home), list(filter(None, buckets.values())))
 
 
-def estimate_shuffle(settings: Shuffle, stream: Volume, tokens_wanted: float) -> tuple[Volume, Room]:
+def estimate_shuffle(
+    settings: Shuffle, stream: Volume, tokens_wanted: float, tasks_ahead: float
+) -> tuple[Volume, Room]:
     """Return the stream that follows, and what is stored. Only a global shuffle stores anything."""
     if settings.mode != "global" or not stream.tokens:
         return stream, Room()
     result, items = stream.copied(TOKENS_IN_A_BUCKET), math.ceil(stream.tokens / TOKENS_IN_A_WINDOW)
     rows = result.payload_bytes + result.row_bytes + EXCHANGED_ROW_BYTES * result.documents
     exchanged = exchange_room(rows, items, int(result.parts))
-    room = exchanged.then(Room.of(result.first_parts(tokens_wanted).bytes))
+    room = exchanged.then(Room.of(result.first_parts(tokens_wanted + tasks_ahead * TOKENS_IN_A_BUCKET).bytes))
     return result, room if tokens_wanted < stream.tokens else room.then(Room.of(-exchanged.left))
 
 
