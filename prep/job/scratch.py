@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
 from prep.formats import text_format
-from prep.parts.volume import Room, Volume
+from prep.parts.volume import Usage, Volume
 from prep.recipe import SPLITS, SplitName
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
@@ -31,7 +31,7 @@ BYTES_FOR_A_COUNT = 2.5
 
 class ScratchEstimate:
     def __init__(self, job: Job) -> None:
-        self._job, self._room, self._filter = job, Room(), corpus_filter(job.recipe.dedup)
+        self._job, self._room, self._filter = job, Usage(), corpus_filter(job.recipe.dedup)
         self._splits: dict[SplitName, dict[str | None, Volume]] = {split: {} for split in SPLITS}
 
     def add_source(
@@ -51,7 +51,7 @@ class ScratchEstimate:
         if source.may_stop_early and sampled.tokens:
             wanted = sample_weight * wanted_tokens / sampled.tokens
         if math.isinf(min(wanted, sum(block_weights))):
-            self._room = Room.of(math.inf)
+            self._room = Usage.of(math.inf)
             return
         stream, encoded = (
             replace(sampled.times(weight / sample_weight), parts=parts)
@@ -62,7 +62,7 @@ class ScratchEstimate:
         stream, shuffled = estimate_shuffle(
             self._job.recipe.shuffle, stream, wanted_tokens, self._blocks_at_once(source)
         )
-        self._room = self._room.then(Room.of(encoded.bytes)).then(shuffled)
+        self._room = self._room.then(Usage.of(encoded.bytes)).then(shuffled)
         if self._filter:
             # Each part has its table twice: with the signatures, which the sample has, and without.
             plain = Volume.of(
@@ -74,7 +74,7 @@ class ScratchEstimate:
                 plain.times(encoded.tokens / max(1, plain.tokens)), parts=encoded.parts
             ).table_bytes
             self._room = (
-                Room.of(tables).then(self._room).then(self._filter.estimate(sample, stream, wanted_tokens))
+                Usage.of(tables).then(self._room).then(self._filter.estimate(sample, stream, wanted_tokens))
             )
         # Duplicates leave a source short, unless its budget reads on or repeats it.
         given = min(1, kept_share * stream.tokens * source.max_passes / max(1, sum(tokens.values())))
@@ -89,7 +89,7 @@ class ScratchEstimate:
         ids = 0 if text_format(job.recipe.output) else job.tokenizer.id_limit
         counts = ids * (1 + job.recipe.unigram_counts.enabled)
         stored += shards * (SHARD_RECORD_BYTES + BYTES_FOR_A_COUNT * counts)
-        return self._room.then(Room.of(stored)).peak
+        return self._room.then(Usage.of(stored)).peak
 
     def _blocks_at_once(self, source: ResolvedSource) -> float:
         """A cluster's size is not known before it starts, so this machine stands for it."""

@@ -14,7 +14,7 @@ TABLE_OVERHEAD_BYTES = 1000
 
 
 @dataclass(frozen=True)
-class Room:
+class Usage:
     """The bytes of scratch that some work takes."""
 
     peak: float = 0
@@ -22,11 +22,11 @@ class Room:
     """What it has not removed when it ends."""
 
     @classmethod
-    def of(cls, stored: float) -> "Room":
+    def of(cls, stored: float) -> "Usage":
         return cls(max(0, stored), stored)
 
-    def then(self, later: "Room") -> "Room":
-        return Room(max(self.peak, self.left + later.peak), self.left + later.left)
+    def then(self, later: "Usage") -> "Usage":
+        return Usage(max(self.peak, self.left + later.peak), self.left + later.left)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from prep.errors import JobError, UserError
 from prep.fingerprint import fingerprint
 from prep.layout.splits import SplitRule
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
-from prep.parts.volume import Room, Volume
+from prep.parts.volume import Usage, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Dedup
 from prep.records import DUPLICATE, NEAR_DUPLICATE
@@ -196,7 +196,7 @@ class ExactDedup:
         copies, _, _ = matches.find_copies(keys, matches.MATCHES.empty_table(), self.width)
         return float(1 - tokens[copies].sum() / tokens.sum())
 
-    def estimate(self, sample: pa.Table, stream: Volume, tokens_wanted: float) -> Room:
+    def estimate(self, sample: pa.Table, stream: Volume, tokens_wanted: float) -> Usage:
         """In place of `apply`: return what it would store to filter so many of the tokens."""
         read = stream.first_parts(tokens_wanted * BATCH_MARGIN)
         # A document that is too short has no bands.
@@ -208,8 +208,8 @@ class ExactDedup:
         count, keys = self._task_count(self._documents), key_bytes * read.documents
         room = exchange_room(keys, max(1, min(count, math.ceil(read.parts))), count)
         seen = seen_before + keys if math.isfinite(tokens_wanted) else 0
-        room = room.then(Room(seen, seen - seen_before - room.left))
-        return room.then(Room.of(SHARE_OF_NEW_TABLES * read.table_bytes))
+        room = room.then(Usage(seen, seen - seen_before - room.left))
+        return room.then(Usage.of(SHARE_OF_NEW_TABLES * read.table_bytes))
 
 
 class MinHashDedup(ExactDedup):

@@ -24,7 +24,7 @@ from prep import storage
 from prep.arrays import Int64s, concat, cut_by_weight, offsets_of
 from prep.fingerprint import fingerprint
 from prep.parts.part import DamagedPartError, read_scratch, to_ipc
-from prep.parts.volume import TABLE_OVERHEAD_BYTES, Room
+from prep.parts.volume import TABLE_OVERHEAD_BYTES, Usage
 from prep.parts.workspace import Workspace
 from prep.runner import Item
 from prep.threads import map_ahead
@@ -207,13 +207,13 @@ def bucket_of(hashes: NDArray[np.uint64], bucket_count: int) -> NDArray[np.uint3
     return (((hashes >> 32) * np.uint64(bucket_count)) >> 32).astype(np.uint32)
 
 
-def exchange_room(row_bytes: float, item_count: int, bucket_count: int) -> Room:
+def exchange_room(row_bytes: float, item_count: int, bucket_count: int) -> Usage:
     """Estimate what an exchange stores until its buckets are read."""
     rounds, fan_out = _rounds_and_fan_out(bucket_count)
     tasks = max(item_count, fan_out ** (rounds - 1))
     copy = row_bytes + tasks * fan_out * TABLE_OVERHEAD_BYTES
     later = min(copy, max(BYTES_AT_ONCE, copy / fan_out)) if rounds > 1 else 0
-    return Room(copy + later, copy)
+    return Usage(copy + later, copy)
 
 
 def _rounds_and_fan_out(bucket_count: int) -> tuple[int, int]:

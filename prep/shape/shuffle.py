@@ -16,7 +16,7 @@ from prep.fingerprint import random_ranks
 from prep.layout.splits import SplitRule
 from prep.parts.receipt import Receipt
 from prep.parts.spans import Span, count_tokens
-from prep.parts.volume import Room, Volume
+from prep.parts.volume import Usage, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle, SplitName
 from prep.shape.exchange import BUCKET, Exchange, FileRanges, bucket_of, exchange_room, gather
@@ -47,15 +47,17 @@ def shuffled(
 
 def estimate_shuffle(
     settings: Shuffle, stream: Volume, tokens_wanted: float, tasks_ahead: float
-) -> tuple[Volume, Room]:
+) -> tuple[Volume, Usage]:
     """Return the stream that follows, and what is stored. Only a global shuffle stores anything."""
     if settings.mode != "global" or not stream.tokens:
-        return stream, Room()
+        return stream, Usage()
     result, items = stream.copied(TOKENS_IN_A_BUCKET), math.ceil(stream.tokens / TOKENS_IN_A_WINDOW)
     rows = result.payload_bytes + result.row_bytes + EXCHANGED_ROW_BYTES * result.documents
     exchanged = exchange_room(rows, items, int(result.parts))
-    room = exchanged.then(Room.of(result.first_parts(tokens_wanted + tasks_ahead * TOKENS_IN_A_BUCKET).bytes))
-    return result, room if tokens_wanted < stream.tokens else room.then(Room.of(-exchanged.left))
+    room = exchanged.then(
+        Usage.of(result.first_parts(tokens_wanted + tasks_ahead * TOKENS_IN_A_BUCKET).bytes)
+    )
+    return result, room if tokens_wanted < stream.tokens else room.then(Usage.of(-exchanged.left))
 
 
 def _ranked(seed: tuple[object, ...], bucket_count: int, work: Workspace, window: Window) -> pa.Table:
