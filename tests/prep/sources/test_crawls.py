@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import tarfile
 
 import pytest
@@ -172,6 +173,10 @@ def test_the_driver_asks_about_only_the_first_files_of_a_dump(tmp_path, server):
     listing = server.serve(f"{DUMP}/warc.paths", "\n".join(PATHS + absent).encode())
     assert prepare(listing, tmp_path / "out", "budget.tokens=14").documents() == TEXTS[:2]
     assert len(server.requests) < 100
+    whole = job_arguments(server.list, tmp_path / "planned")[1:]
+    assert json.loads(shardmill("plan", *whole, "--json").out)["tokens"]["train"] == pytest.approx(
+        230, rel=0.2
+    )
     assert "0.warc.gz is in the crawl's list of files, but does not exist" in refusal(
         listing, tmp_path / "all"
     )
