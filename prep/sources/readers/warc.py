@@ -26,6 +26,8 @@ ABOUT_THE_CRAWL = ("warcinfo", "request", "metadata")
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 RECORD_END = b"\r\n\r\n"
 MOST_HEADER_BYTES = 1 << 20
+PAGE_BATCH_BYTES = 4 * BATCH_BYTES
+"""Only a twentieth of a page is text, and each transform after `extract` costs a little for each batch."""
 BYTES_OF_A_ROW = 1 << 10
 """What a record counts for in a batch besides its content."""
 
@@ -49,7 +51,7 @@ def read(piece: Slice, request: Request) -> Iterator[Batch]:
         if page := _page(record, rows - 1, most_bytes):
             held.append(page)
             size += len(page.content or b"") + BYTES_OF_A_ROW
-        if size >= BATCH_BYTES:
+        if size >= PAGE_BATCH_BYTES:
             reached = max(reported, min(record.reached, piece.stop))
             yield Batch(pages.page_records(piece.file, held, request), rows, reached - reported)
             held, size, reported = [], 0, reached
@@ -190,13 +192,13 @@ def _open(piece: Slice, first: int) -> Iterator[_Stream]:
     expected = (piece.start if file.compression else first, piece.stop + CHUNK_BYTES // 4)
     with open_stored(file.entry, [expected]) as stored:
         if file.is_gzip and piece != Slice.whole(file):
-            stream = igzip.open(as_file(stored_chunks(stored, piece)))
+            stream = igzip.open(as_file(stored_chunks(stored, piece)))  # type: ignore[no-untyped-call]
         else:
             stored.seek(first)
             stream = file.decompress(stored, gunzip=igzip.open)
         try:
             yield _Stream(stream, stored)
-        except isal_zlib.error as error:
+        except isal_zlib.error as error:  # type: ignore[misc]
             raise OSError(str(error)) from None
 
 

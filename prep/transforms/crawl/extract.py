@@ -132,7 +132,7 @@ def _trafilatura() -> Engine:
 
     logging.getLogger("trafilatura").setLevel(logging.CRITICAL)  # It warns of each page that has no text.
     settings = {"favor_precision": True, "include_comments": False, "deduplicate": False}
-    return lambda html, _: trafilatura.extract(html.decode("utf-8-sig"), **settings)  # type: ignore[no-any-return]
+    return lambda html, _: trafilatura.extract(html.decode("utf-8-sig"), **settings)
 
 
 def with_extraction(source: Source, formats: Collection[str]) -> Source:

@@ -109,7 +109,7 @@ def _find(data: Bytes, byte: int, at: int) -> int:
         return len(data)
     address = np.intp(data.ctypes.data)
     found = _memchr(address + at, np.intc(byte), len(data) - at)
-    return found - address if found else len(data)  # type: ignore[no-any-return]
+    return found - address if found else len(data)
 
 
 @inlined
