@@ -157,6 +157,10 @@ class Output:
         splits = "".join(f", {self._manifest.tokens(split):,} {split} tokens" for split in self.splits)
         return f"<Output {storage.shown(self._uri)}{splits}>"
 
+    def __fspath__(self) -> str:
+        """So it can be given wherever an output's folder is: to `verify`, to `Windows`, or to another job."""
+        return self._uri
+
     def tokens(self, split: SplitName = "train") -> TokenArray:
         """Return a split's shards, end to end, as one read-only array."""
         return self._tokens(split)

@@ -192,6 +192,13 @@ def test_verify_raises_for_a_bad_file(source, tmp_path):
         shardmill.verify(folder)
 
 
+def test_an_output_stands_for_its_folder(source, tmp_path):
+    keys = job_keys(tmp_path / "text", source={"path": source}, output={"format": "text_parquet"})
+    output = shardmill.prepare(**job_keys(tmp_path / "out", source={"path": shardmill.prepare(**keys)}))
+    assert list(output.tokens()) == byte_tokens(TEXTS)
+    assert shardmill.verify(output)["uri"] == str(tmp_path / "out")
+
+
 def test_jobs_run_in_several_threads(tmp_path):
     def job(number):
         return shardmill.prepare(**job_keys(tmp_path / str(number), source={"data": TEXTS[number::3]}))
