@@ -12,7 +12,7 @@ from prep.tokenizer.engine import split_text
 from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.view import View
 from prep.transforms.quality.characters import DIGIT
-from prep.transforms.quality.rules import Bound, Examine, Findings, QualityFilter, new_counts, scratch
+from prep.transforms.quality.rules import Bound, Examine, Measures, QualityFilter, new_counts, scratch
 from prep.transforms.quality.splitter import Passages, Splitter
 from prep.transforms.quality.strings import ABSENT, Slices, number_of, set_of
 from prep.transforms.quality.text import (
@@ -90,7 +90,7 @@ class C4Quality(QualityFilter):
         )
         return partial(self._examine, rules)
 
-    def _examine(self, rules: "_LineRules", splitter: Splitter, documents: Passages) -> Findings:
+    def _examine(self, rules: "_LineRules", splitter: Splitter, documents: Passages) -> Measures:
         room = int((documents.sizes + 1).sum())
         lines = Passages(scratch(room + WINDOW, np.uint8), scratch(room, np.int64), scratch(room, np.int64))
         counts, (lorem_ipsum, curly_bracket, line_counts, starts, ends) = new_counts(documents, _COUNTS)
@@ -108,7 +108,7 @@ class C4Quality(QualityFilter):
             Bound("too_few_sentences", "sentences", sentences, least=self.min_num_sentences),
         ]
         texts_and_gaps = split_text(lines.text.array, np.r_[0, np.stack([starts, ends], axis=1).ravel()])
-        return Findings(bounds, texts_and_gaps.take(np.arange(1, len(texts_and_gaps), 2)))
+        return Measures(bounds, texts_and_gaps.take(np.arange(1, len(texts_and_gaps), 2)))
 
 
 class _LineRules(NamedTuple):

@@ -11,7 +11,7 @@ from prep.errors import UserError
 from prep.recipe import Fraction
 from prep.tokenizer.kernel.view import View
 from prep.transforms.quality.characters import TERMINAL_PUNCTUATION, table_of
-from prep.transforms.quality.rules import Bound, Examine, Findings, QualityFilter, new_counts, ratio, scratch
+from prep.transforms.quality.rules import Bound, Examine, Measures, QualityFilter, new_counts, ratio, scratch
 from prep.transforms.quality.splitter import Passages, Splitter
 from prep.transforms.quality.strings import count_repeats, new_slots
 from prep.transforms.quality.text import (
@@ -60,7 +60,7 @@ class FineWebQuality(QualityFilter):
     def examiner(self) -> Examine:
         return partial(self._examine, View(table_of(self.stop_chars or TERMINAL_PUNCTUATION)))
 
-    def _examine(self, is_stop: View, splitter: Splitter, documents: Passages) -> Findings:
+    def _examine(self, is_stop: View, splitter: Splitter, documents: Passages) -> Measures:
         most = int(documents.sizes.max(initial=0)) + 2
         counts, columns = new_counts(documents, _COUNTS)
         # Words are needed only to show that there are enough, and counting chunks nearly always shows that.
@@ -76,7 +76,7 @@ class FineWebQuality(QualityFilter):
         ended = ratio(ended_lines, lines)
         if self.line_punct_exclude_zero:
             ended[ended == 0] = np.nan
-        return Findings(
+        return Measures(
             [
                 Bound("empty", "lines", lines, least=1),
                 Bound(

@@ -12,7 +12,7 @@ from prep.recipe import Fraction
 from prep.tokenizer.kernel.view import View
 from prep.transforms.quality.characters import LETTER, NOT_SPACE, NOT_SYMBOL
 from prep.transforms.quality.chunks import length_of, size_of, stride_of
-from prep.transforms.quality.rules import Bound, Examine, Findings, QualityFilter, new_counts, ratio
+from prep.transforms.quality.rules import Bound, Examine, Measures, QualityFilter, new_counts, ratio
 from prep.transforms.quality.splitter import Passages, Splitter
 from prep.transforms.quality.strings import ABSENT, Slices, number_of, set_of
 from prep.transforms.quality.text import (
@@ -81,7 +81,7 @@ class GopherQuality(QualityFilter):
     def examiner(self) -> Examine:
         return partial(self._examine, set_of(self.stop_words))
 
-    def _examine(self, stop_words: Slices, splitter: Splitter, documents: Passages) -> Findings:
+    def _examine(self, stop_words: Slices, splitter: Splitter, documents: Passages) -> Measures:
         counts, columns = new_counts(documents, _COUNTS)
         last_seen_in = View(np.full(len(self.stop_words), -1))
         tokens = splitter.split_once(documents)
@@ -91,7 +91,7 @@ class GopherQuality(QualityFilter):
 
         words, real, real_length, with_letter, stops, hashes, ellipses, lines, bullets, trailing = columns
         mean_length, symbols = ratio(real_length, real), self.max_symbol_word_ratio or None
-        return Findings(
+        return Measures(
             [
                 Bound("gopher_short_doc", "words", real, least=self.min_doc_words),
                 Bound("gopher_long_doc", "words", real, most=self.max_doc_words or None),

@@ -12,7 +12,7 @@ from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.view import View
 from prep.transforms.quality.characters import NOT_SPACE
 from prep.transforms.quality.chunks import size_of, stride_of
-from prep.transforms.quality.rules import Bound, Examine, Findings, QualityFilter, new_counts, ratio, scratch
+from prep.transforms.quality.rules import Bound, Examine, Measures, QualityFilter, new_counts, ratio, scratch
 from prep.transforms.quality.splitter import Passages, Splitter
 from prep.transforms.quality.strings import KEY_BYTES, add, count_repeats, empty_set, hash_key, new_slots
 from prep.transforms.quality.text import NEWLINE, SPACE, WINDOW, copy, find, length, strip
@@ -64,9 +64,9 @@ class GopherRepetition(QualityFilter):
     def examiner(self) -> Examine:
         return self._examine
 
-    def _examine(self, splitter: Splitter, documents: Passages) -> Findings:
+    def _examine(self, splitter: Splitter, documents: Passages) -> Measures:
         most = int(documents.sizes.max(initial=0)) + 2
-        room = _Room(
+        buffers = _NgramBuffers(
             joined=scratch(2 * most + WINDOW, np.uint8),
             bounds=scratch(2 * most, np.int64),
             candidates=scratch(most, np.uint32),
@@ -76,8 +76,8 @@ class GopherRepetition(QualityFilter):
             slots=new_slots(most),
         )
         counts, columns = new_counts(documents, _COUNTS)
-        _count(splitter.traits, documents, *splitter.split_once(documents), room, counts)
-        return Findings(self._bounds(columns))
+        _count(splitter.traits, documents, *splitter.split_once(documents), buffers, counts)
+        return Measures(self._bounds(columns))
 
     def _bounds(self, columns: np.ndarray) -> Iterator[Bound]:
         characters = columns[_LENGTH]
@@ -95,7 +95,7 @@ class GopherRepetition(QualityFilter):
             yield Bound(reason, f"share of the text in {what}", values, most=getattr(self, reason))
 
 
-class _Room(NamedTuple):
+class _NgramBuffers(NamedTuple):
     joined: View
     """A document's words, end to end."""
     bounds: View
@@ -111,125 +111,143 @@ class _Room(NamedTuple):
 
 @compiled
 def _count(
-    traits: View, documents: Passages, tokens: View, firsts: View, stops: View, room: _Room, counts: View
+    traits: View,
+    documents: Passages,
+    tokens: View,
+    firsts: View,
+    stops: View,
+    buffers: _NgramBuffers,
+    counts: View,
 ) -> None:
     text = documents.text
     for number in range(documents.starts.size):
         start, end, row = documents.starts[number], documents.ends[number], number * _COUNTS
         counts[row + _LENGTH] = length(text, start, end)
         inner_start, inner_end = strip(traits, text, start, end)
-        _count_pieces(text, inner_start, inner_end, 2, room, counts, row + _PARAGRAPHS)
-        _count_pieces(text, start, end, 1, room, counts, row + _LINES)
+        _count_pieces(text, inner_start, inner_end, 2, buffers, counts, row + _PARAGRAPHS)
+        _count_pieces(text, start, end, 1, buffers, counts, row + _LINES)
 
-        words = _join_words(text, start, tokens, firsts[number], stops[number], 1, room)
-        candidates = _list_all(words, room)
+        words = _join_words(text, start, tokens, firsts[number], stops[number], 1, buffers)
+        candidates = _list_all(words, buffers)
         for n in range(_FIRST_TOP, _FIRST_DUPLICATED):
-            counts[row + _N_GRAMS + n], candidates = _commonest(n, words, candidates, room)
-        words = _join_words(text, start, tokens, firsts[number], stops[number], 0, room)
-        candidates = _list_all(words, room)
+            counts[row + _N_GRAMS + n], candidates = _commonest(n, words, candidates, buffers)
+        words = _join_words(text, start, tokens, firsts[number], stops[number], 0, buffers)
+        candidates = _list_all(words, buffers)
         for n in range(_FIRST_DUPLICATED, _LAST_DUPLICATED + 1):
-            candidates = _narrow(n, words, candidates, room)
-            counts[row + _N_GRAMS + n] = _duplicated(n, candidates, room)
+            candidates = _narrow(n, words, candidates, buffers)
+            counts[row + _N_GRAMS + n] = _duplicated(n, candidates, buffers)
 
 
 @subroutine
-def _count_pieces(text: View, at: int, end: int, newlines: int, room: _Room, counts: View, to: int) -> None:
+def _count_pieces(
+    text: View, at: int, end: int, newlines: int, buffers: _NgramBuffers, counts: View, to: int
+) -> None:
     """Cut the text at each run of at least so many newlines. Write the three counts of its pieces."""
-    pieces, room.bounds[0] = 1, at
+    pieces, buffers.bounds[0] = 1, at
     while at < end:
         run = at = find(text, at, end, NEWLINE)
         while at < end and text[at] == NEWLINE:
             at += 1
         if at - run >= newlines:
-            room.bounds[2 * pieces - 1], room.bounds[2 * pieces] = run, at
+            buffers.bounds[2 * pieces - 1], buffers.bounds[2 * pieces] = run, at
             pieces += 1
-    room.bounds[2 * pieces - 1] = end
+    buffers.bounds[2 * pieces - 1] = end
     counts[to] = pieces
-    counts[to + 1], counts[to + 2] = count_repeats(text, room.bounds, pieces, room.slots)
+    counts[to + 1], counts[to + 2] = count_repeats(text, buffers.bounds, pieces, buffers.slots)
 
 
 @subroutine
-def _join_words(text: View, at: int, tokens: View, first: int, stop: int, spaces: int, room: _Room) -> int:
+def _join_words(
+    text: View, at: int, tokens: View, first: int, stop: int, spaces: int, buffers: _NgramBuffers
+) -> int:
     """Lay out the words with one space after each, or with none. Return how many there are."""
-    words, to, room.bounds[0] = 0, 0, 0
+    words, to, buffers.bounds[0] = 0, 0, 0
     for index in range(first, stop):
         token = tokens[index]
         if token & NOT_SPACE:
-            to = copy(text, at, at + size_of(token), room.joined, to)
-            room.joined[to] = SPACE
+            to = copy(text, at, at + size_of(token), buffers.joined, to)
+            buffers.joined[to] = SPACE
             words, to = words + 1, to + spaces
-            room.bounds[words] = to
+            buffers.bounds[words] = to
         at += stride_of(token)
     return words
 
 
 @inlined
-def _length_of(n: int, first: int, room: _Room) -> int:
-    return length(room.joined, room.bounds[first], room.bounds[first + n])
+def _length_of(n: int, first: int, buffers: _NgramBuffers) -> int:
+    return length(buffers.joined, buffers.bounds[first], buffers.bounds[first + n])
 
 
 @inlined
-def _list_all(words: int, room: _Room) -> int:
+def _list_all(words: int, buffers: _NgramBuffers) -> int:
     for word in range(words):
-        room.candidates[word] = word
+        buffers.candidates[word] = word
     return words
 
 
 @subroutine
-def _commonest(n: int, words: int, candidates: int, room: _Room) -> tuple[int, int]:
+def _commonest(n: int, words: int, candidates: int, buffers: _NgramBuffers) -> tuple[int, int]:
     """Return the characters in all copies of the commonest n-gram. Of equals, the first one counts.
 
     Also return how many candidates are left: a longer n-gram can repeat only where this one does.
     """
     if words < n:
         return 0, 0
-    candidates -= candidates > 0 and room.candidates[candidates - 1] + n > words
-    seen, best, most = empty_set(room.joined, room.bounds, n, room.slots, candidates), 0, 1
+    candidates -= candidates > 0 and buffers.candidates[candidates - 1] + n > words
+    seen, best, most = empty_set(buffers.joined, buffers.bounds, n, buffers.slots, candidates), 0, 1
     for at in range(candidates):
-        word = room.candidates[at]
-        room.tallies[word] = 0
-        first = room.groups[at] = add(seen, word)
-        tally = room.tallies[first] = room.tallies[first] + 1
+        word = buffers.candidates[at]
+        buffers.tallies[word] = 0
+        first = buffers.groups[at] = add(seen, word)
+        tally = buffers.tallies[first] = buffers.tallies[first] + 1
         if tally > most or (tally == most and first < best):
             best, most = first, tally
     left = 0
     for at in range(candidates):
-        room.candidates[left] = room.candidates[at]
-        left += room.tallies[room.groups[at]] > 1
-    return (_length_of(n, best, room) - 1) * most, left
+        buffers.candidates[left] = buffers.candidates[at]
+        left += buffers.tallies[buffers.groups[at]] > 1
+    return (_length_of(n, best, buffers) - 1) * most, left
 
 
 @subroutine
-def _narrow(n: int, words: int, candidates: int, room: _Room) -> int:
+def _narrow(n: int, words: int, candidates: int, buffers: _NgramBuffers) -> int:
     """Remove candidates at which no n-gram or longer one can repeat, and return how many are left.
 
     With no spaces, `ab c` repeats `a bc`, so this looks at bytes and not at words: an n-gram that is long
     enough can repeat only if the 16 bytes at a fixed distance from its start do. A false hit costs only time.
     """
-    while candidates and room.candidates[candidates - 1] + n > words:
+    while candidates and buffers.candidates[candidates - 1] + n > words:
         candidates -= 1
     reach = KEY_BYTES + _BYTES_FOR_A_WORD * (n - _FIRST_DUPLICATED)
     mask = min(2 << simd.highest_bit(_BUCKETS_FOR_A_CANDIDATE * candidates + 1), _MOST_BUCKETS) - 1
     for bucket in range(mask + 1):
-        room.buckets[bucket] = 0
+        buffers.buckets[bucket] = 0
     for at in range(candidates):
-        low, high = simd.load_integers(room.joined, room.bounds[room.candidates[at]] + reach - KEY_BYTES)
-        bucket = room.groups[at] = hash_key(low, high) >> 20 & mask
-        room.buckets[bucket] = min(room.buckets[bucket] + 1, 2)
+        low, high = simd.load_integers(
+            buffers.joined, buffers.bounds[buffers.candidates[at]] + reach - KEY_BYTES
+        )
+        bucket = buffers.groups[at] = hash_key(low, high) >> 20 & mask
+        buffers.buckets[bucket] = min(buffers.buckets[bucket] + 1, 2)
     left = 0
     for at in range(candidates):
-        word = room.candidates[left] = room.candidates[at]
-        left += (room.buckets[room.groups[at]] > 1) | (room.bounds[word + n] - room.bounds[word] < reach)
+        word = buffers.candidates[left] = buffers.candidates[at]
+        left += (buffers.buckets[buffers.groups[at]] > 1) | (
+            buffers.bounds[word + n] - buffers.bounds[word] < reach
+        )
     return left
 
 
 @subroutine
-def _duplicated(n: int, candidates: int, room: _Room) -> int:
+def _duplicated(n: int, candidates: int, buffers: _NgramBuffers) -> int:
     """Return the characters in n-grams that were seen before. The walk jumps over each of those."""
-    seen, next_word, characters = empty_set(room.joined, room.bounds, n, room.slots, candidates), 0, 0
+    seen, next_word, characters = (
+        empty_set(buffers.joined, buffers.bounds, n, buffers.slots, candidates),
+        0,
+        0,
+    )
     for at in range(candidates):
-        word = room.candidates[at]
+        word = buffers.candidates[at]
         if word >= next_word and add(seen, word) != word:
-            characters += _length_of(n, word, room)
+            characters += _length_of(n, word, buffers)
             next_word = word + n
     return characters

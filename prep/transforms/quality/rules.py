@@ -33,14 +33,14 @@ class Bound(NamedTuple):
     most: float | None = None
 
 
-class Findings(NamedTuple):
+class Measures(NamedTuple):
     bounds: Iterable[Bound]
     """In order. The first that a document breaks gives its reason."""
     texts: pa.LargeStringArray | None = None
     """The new text of each document, if the filter rewrites it."""
 
 
-Examine = Callable[[Splitter, Passages], Findings]
+Examine = Callable[[Splitter, Passages], Measures]
 
 
 @dataclass(frozen=True, kw_only=True)
