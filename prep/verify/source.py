@@ -19,6 +19,7 @@ from prep.encode.documents import DocumentEncoder
 from prep.errors import JobError, UserError
 from prep.filenames import RUN
 from prep.loader.files import InputFile, InputFiles
+from prep.loader.tokenizer import stored_tokenizer
 from prep.output.manifest import Manifest
 from prep.recipe import Shuffle, Source
 from prep.runner import Runner
@@ -34,7 +35,6 @@ from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.user_transform import GIVEN_IN_PYTHON
 from prep.verify.files import Findings
 from prep.verify.fragments import Sample, name_token
-from prep.verify.tokenizer import stored_tokenizer
 
 LONGEST_TEXT_BYTES = 2 << 20
 """The reference tokenizer needs a hundred times a document's size in memory, or more."""

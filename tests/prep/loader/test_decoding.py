@@ -1,4 +1,6 @@
+import numpy as np
 import orjson
+import pyarrow as pa
 import pytest
 from tokenizers import Tokenizer
 
@@ -27,6 +29,9 @@ def assert_decodes_as_the_library(data, folder):
     ids = tokenizer.encode(TEXT).ids
     expected = tokenizer.decode(ids, skip_special_tokens=False)
     assert decoder.decode(ids) == expected
+    documents = [ids, [], ids[:-9], ids[:1]]
+    stored = pa.array([np.array(each, np.uint32).tobytes() for each in documents], pa.large_binary())
+    assert decoder.decode_many(stored, "uint32").to_pylist() == list(map(decoder.decode, documents))
     pieces = list(decoder.pieces(ids))
     assert "".join(piece.text for piece in pieces) == expected
     assert [id_ for piece in pieces for id_ in piece.ids] == ids

@@ -1,0 +1,216 @@
+"""Reading a finished output's documents in bulk, each joined from its fragments. Other jobs build on this.
+
+Most outputs hold their documents one after the other, so a range of tokens says which to read. Best-fit
+packing and the `rows` split scatter the fragments. Then documents are found by their numbers, which also
+restores the order that they had before.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep.arrays import (
+    Flags,
+    Int64s,
+    as_binary,
+    concat,
+    cut_by_weight,
+    flags,
+    offsets_of,
+    with_columns,
+)
+from prep.formats.format import split_range
+from prep.formats.parquet import RowGroups
+from prep.loader.files import ListedFiles, shard_starts
+from prep.loader.fork_safe import REQUESTS_AT_ONCE
+from prep.loader.fragments import continues, documents_of, gather, join_by_number, stops_of
+from prep.loader.frames import FrameIds
+from prep.loader.index import FOOTERS_KEPT, ROW_GROUPS_KEPT, ShardIndex
+from prep.loader.output import TokenArray
+from prep.output.index import SCHEMA, index_names
+from prep.output.manifest import Manifest
+from prep.recipe import SPLITS, SplitName
+from prep.threads import map_ahead
+
+TOKENS_IN_A_TABLE = 1 << 22
+
+
+@dataclass(frozen=True)
+class _NumberRange:
+    """The numbers that one source's documents have in one row group of the index."""
+
+    split: SplitName
+    shard: int
+    group: int
+    source: str | None
+    lowest: int
+    highest: int
+
+
+class DocumentScan:
+    """The documents of one split. The split None stands for validation and train, end to end."""
+
+    def __init__(
+        self,
+        uri: str,
+        manifest: Manifest,
+        split: SplitName | None = None,
+        is_scattered: bool = False,
+        ranges: list[_NumberRange] | None = None,
+    ) -> None:
+        self._arguments = uri, manifest, split, is_scattered
+        self._manifest, self._split, self._ranges = manifest, split, ranges
+        self.goes_by_number = split is None or is_scattered
+        self.frame = FrameIds(tuple(manifest.tokenizer["before"]), tuple(manifest.tokenizer["after"]))
+        self._files, self._index_names = ListedFiles(uri, manifest), index_names(manifest)
+        self._shards = {each: manifest.shards(each) for each in SPLITS}
+        self._starts = {each: shard_starts(self._shards[each]) for each in SPLITS}
+        self._tokens = cache(partial(TokenArray, uri, manifest))
+        self._index = lru_cache(FOOTERS_KEPT)(self._open_index)
+        self._group = lru_cache(ROW_GROUPS_KEPT)(self._read_group)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (*self._arguments, self._ranges)
+
+    def prepare(self) -> None:
+        """Read what every range needs to know, so that copies of this object need not."""
+        if self.goes_by_number:
+            self._number_ranges()
+
+    def read(self, start: int, stop: int) -> Iterator[pa.Table]:
+        """Yield the documents of a range of tokens. Ranges that cover the split once give each one once.
+
+        Besides the index's columns, a table has the `ids` and their number of `tokens`; `is_whole`;
+        `in_train` and `in_val`; and `is_repeat`. Of a document that is not whole, `ids` is the first
+        unbroken run. Going by position, a repeated document is a document like any other. Going by number,
+        each further copy is a row with `is_repeat` and no ids.
+        """
+        if start >= stop:
+            return
+        if self._split and not self.goes_by_number:
+            documents, pieces = self._by_position(self._split, start, stop)
+        elif fragments := self._by_number(start, stop):
+            documents, pieces = join_by_number(fragments)
+        else:
+            return
+        if not documents:
+            return
+        owners = np.asarray(pieces["owner"])
+        for rows in cut_by_weight(np.asarray(documents["tokens"]), TOKENS_IN_A_TABLE):
+            first, end = np.searchsorted(owners, [rows.start, rows.stop]).tolist()
+            table, tokens = documents[rows], gather(self._tokens, pieces[first:end], self._manifest.dtype)
+            ids = as_binary(tokens, offsets_of(np.asarray(table["tokens"])))
+            is_whole = flags(table["is_whole"]) & self.frame.surrounds(ids, self._manifest.dtype)
+            yield with_columns(table, {"ids": ids, "is_whole": is_whole})
+
+    def _by_position(self, split: SplitName, start: int, stop: int) -> tuple[pa.Table, pa.Table]:
+        """A document belongs to the range in which it begins."""
+        rows, total = self._between(split, max(0, start - 1), stop), int(self._starts[split][-1])
+        first = int(
+            np.r_[np.flatnonzero(~continues(rows) & (rows["start"].to_numpy() >= start)), len(rows)][0]
+        )
+        rows = rows[first:]
+        while rows and (end := int(stops_of(rows[-1:])[0])) < total:
+            following = self._between(split, end, end + 1)
+            if not continues(concat([rows[-1:], following]))[-1]:
+                break
+            rows = concat([rows, following])
+        begins = ~continues(rows)
+        documents = documents_of(rows, begins)
+        is_whole = np.asarray(documents["document_offset"]) == 0
+        if rows and end == total and not self.frame.after:
+            is_whole[-1] &= not (self._may_end_in_a_cut(split) or self._goes_on_in_train(rows[-1:]))
+        pieces = with_columns(rows, {"owner": np.cumsum(begins) - 1})
+        return with_columns(documents, {"is_whole": is_whole}), pieces
+
+    def _goes_on_in_train(self, fragment: pa.Table) -> bool:
+        if fragment["in_train"][0].as_py() or not self._shards["train"]:
+            return False
+        rows = _of_source(self._group("train", 0, 0), fragment["source"][0].as_py())
+        return bool(fragment["document"][0].as_py() in np.asarray(rows["document"]))
+
+    def _may_end_in_a_cut(self, split: SplitName) -> bool:
+        """Whether packing or a budget may have cut the split's last document."""
+        manifest, budget = self._manifest, self._manifest.recipe.budget
+        is_full = (budget.tokens or np.inf) <= manifest.tokens()
+        is_full |= (budget.train_tokens or np.inf) <= manifest.tokens("train")
+        return bool(manifest.partial_row_tokens or (is_full and split == "train"))
+
+    def _by_number(self, start: int, stop: int) -> pa.Table | None:
+        """A range takes the same share of each source's numbers, so the sources stay evenly mixed."""
+        ranges = [each for each in self._number_ranges() if self._split in (None, each.split)]
+        total, tables = self._manifest.tokens(self._split), []
+        for source in dict.fromkeys(each.source for each in ranges):
+            own = [each for each in ranges if each.source == source]
+            lowest = min(each.lowest for each in own)
+            count = max(each.highest for each in own) + 1 - lowest
+            first, end = (lowest + count * at // total for at in (start, stop))
+            if found := list(self._numbered(own, first, end)):
+                numbers = np.asarray((rows := concat(found))["document"])
+                place, may_be_cut = (numbers - lowest) / count, self._may_be_cut(source, numbers)
+                tables.append(with_columns(rows, {"place": place, "may_be_cut": may_be_cut}))
+        order = [(name, "ascending") for name in ("place", "source", "document_offset")]
+        return concat(tables).sort_by(order).combine_chunks() if tables else None
+
+    def _numbered(self, ranges: list[_NumberRange], first: int, end: int) -> Iterator[pa.Table]:
+        for each in ranges:
+            if each.lowest < end and first <= each.highest:
+                rows = _of_source(self._group(each.split, each.shard, each.group), each.source)
+                numbers: Int64s = np.asarray(rows["document"])
+                if rows := rows.filter((first <= numbers) & (numbers < end)):
+                    yield rows
+
+    def _may_be_cut(self, source: str | None, numbers: Int64s) -> Flags:
+        """Flag the documents that may lack their last tokens, where no missing end token would show it."""
+        may_be_cut = np.zeros(len(numbers), np.bool_)
+        for split in () if self.frame.after else SPLITS:
+            ranges = [each for each in self._number_ranges() if (each.split, each.source) == (split, source)]
+            if ranges and self._may_end_in_a_cut(split):
+                may_be_cut |= numbers == max(each.highest for each in ranges)
+            if self._split not in (None, split):
+                for rows in self._numbered(ranges, int(numbers.min()), int(numbers.max()) + 1):
+                    may_be_cut |= np.isin(numbers, np.asarray(rows["document"]))
+        return may_be_cut
+
+    def _between(self, split: SplitName, start: int, stop: int) -> pa.Table:
+        """Return the fragments that hold any of these tokens, in token order."""
+        tables = []
+        for shard, low, high in split_range(self._starts[split], start, stop):
+            for group in self._index(split, shard).groups_near(low, high):
+                rows = self._group(split, shard, group)
+                first = int(np.searchsorted(stops_of(rows), start, "right"))
+                tables.append(rows[first : int(np.searchsorted(np.asarray(rows["start"]), stop))])
+        return concat(tables)
+
+    def _open_index(self, split: SplitName, shard: int) -> ShardIndex:
+        file = self._files[self._index_names[self._shards[split][shard].name]]
+        file.check_hash()
+        return ShardIndex(RowGroups(file.open, SCHEMA.names))
+
+    def _read_group(self, split: SplitName, shard: int, group: int) -> pa.Table:
+        rows = self._index(split, shard).file.read(group, SCHEMA.names[2:])
+        starts = np.asarray(rows["offset"]) + self._starts[split][shard]
+        return with_columns(rows, {"start": starts, "in_train": np.full(len(rows), split == "train")})
+
+    def _number_ranges(self) -> list[_NumberRange]:
+        def of_shard(place: tuple[SplitName, int]) -> list[_NumberRange]:
+            file, ranges = self._index(*place).file, []
+            for group in range(len(file.groups)):
+                rows = file.read(group, ["document", "source"])
+                for source in pc.unique(rows["source"]).to_pylist():
+                    numbers = np.asarray(_of_source(rows, source)["document"])
+                    ranges.append(_NumberRange(*place, group, source, int(numbers.min()), int(numbers.max())))
+            return ranges
+
+        if self._ranges is None:
+            shards = [(split, at) for split in SPLITS for at in range(len(self._shards[split]))]
+            self._ranges = [each for found in map_ahead(of_shard, shards, REQUESTS_AT_ONCE) for each in found]
+        return self._ranges
+
+
+def _of_source(rows: pa.Table, source: str | None) -> pa.Table:
+    return rows if source is None else rows.filter(pc.equal(rows["source"], source))
