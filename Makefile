@@ -33,7 +33,7 @@ lint: .venv/.installed-lint
 
 # What the tests would otherwise skip without. Needs npm and micromamba.
 test-tools: vocabularies .cache/readers .cache/seaweedfs .venv/.installed
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet torch==2.13.0 torchdata==0.11.0
 
 .cache/readers: tests/prep/formats/readers.txt | $(BIN)/python
 	rm -rf $@ $@.part

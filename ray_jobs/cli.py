@@ -11,7 +11,7 @@ import sys
 import threading
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from prep.errors import JobError, UserError
 from prep.version import VERSION
@@ -107,14 +107,21 @@ def _dispatch(arguments: list[str]) -> commands.Result:
     if parsed.command == "verify":
         return commands.verify(parsed.uri, parsed.samples, parsed.ray, parsed.run_function)
     if parsed.command == "inspect":
-        if parsed.split and parsed.at is None:
-            raise UserError(
-                "--split says where --at counts. Add --at TOKEN, or leave both out for the summary."
-            )
-        if parsed.id is not None:
-            return commands.inspect_id(parsed.uri, parsed.id)
-        return commands.inspect(parsed.uri, parsed.split or "train", parsed.at, parsed.context)
+        return _inspect(parsed)
     return commands.recipes(parsed.config_dir)
+
+
+def _inspect(parsed: argparse.Namespace) -> commands.Result:
+    if parsed.step is not None:
+        return commands.inspect_step(parsed)
+    for flag in _step_flags():
+        if getattr(parsed, flag.removeprefix("--").replace("-", "_")) is not None:
+            raise UserError(f"{flag} describes a training run. Add --step N, or leave it out.")
+    if parsed.split and parsed.at is None:
+        raise UserError("--split says where --at counts. Add --at TOKEN, or leave both out for the summary.")
+    if parsed.id is not None:
+        return commands.inspect_id(parsed.uri, parsed.id)
+    return commands.inspect(parsed.uri, parsed.split or "train", parsed.at, parsed.context)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -149,19 +156,38 @@ def _parser() -> argparse.ArgumentParser:
         "--run-function", action="store_true", help="import and run the user's code that it names"
     )
     inspect = subparsers.add_parser(
-        "inspect", help="print an output's summary, or trace a token or a document"
+        "inspect", help="print an output's summary, or trace a token, a document or a training step"
     )
     inspect.add_argument("uri", metavar="URI", help="the output's folder")
     inspect.add_argument("--split", choices=("train", "val"), help="the token's split (train)")
     traced = inspect.add_mutually_exclusive_group()
     traced.add_argument("--at", type=_count, metavar="TOKEN", help="its position in the split, from 0")
     traced.add_argument("--id", help="say where the document with this id went, or why it did not")
+    traced.add_argument("--step", type=_count, metavar="N", help="list a training step's documents, from 0")
     inspect.add_argument(
         "--context", type=_count, default=64, metavar="N", help="tokens to show on each side (64)"
     )
+    training = inspect.add_argument_group("with --step, what the trainer gives to Windows")
+    for flag, options in _step_flags().items():
+        training.add_argument(flag, **options)
     for command in subparsers.choices.values():  # Only for the help: `main` takes this flag out.
         command.add_argument("--json", action="store_true", help="print one JSON object on standard output")
     return parser
+
+
+def _step_flags() -> dict[str, dict[str, Any]]:
+    number = {"type": _count, "metavar": "N"}
+    return {
+        "--length": {**number, "help": "the tokens in a window"},
+        "--batch-size": {**number, "help": "the windows in one rank's batch"},
+        "--world-size": {**number, "help": "the number of ranks"},
+        "--seed": {"type": int, "metavar": "N", "help": "decides the order (0)"},
+        "--in-order": {"action": "store_true", "default": None, "help": "for seed=None"},
+        "--epochs": {**number, "action": "append", "help": "once, or once for each output (1)"},
+        "--source": {"metavar": "NAME", "help": "only this source of a mixture"},
+        "--then": {"action": "append", "metavar": "URI", "help": "the output that is trained on next"},
+        "--state": {"metavar": "FILE", "help": "a state_dict as JSON, if a resume changed the step's size"},
+    }
 
 
 def _count(text: str) -> int:

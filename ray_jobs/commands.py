@@ -1,6 +1,7 @@
 """What each command does. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import time
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -80,6 +81,12 @@ def inspect_id(uri: str, id_: str) -> Result:
     from ray_jobs import inspection
 
     return inspection.inspect_id(uri, id_)
+
+
+def inspect_step(flags: Namespace) -> Result:
+    from ray_jobs import step_inspection
+
+    return step_inspection.inspect_step(flags)
 
 
 def verify(uri: str, samples: int, on_ray: bool, run_function: bool) -> Result:

@@ -135,7 +135,7 @@ def length_reader(uri: str, manifest: Manifest) -> Callable[[FileRecord], Iterat
     def read(shard: FileRecord) -> Iterator[Int64s]:
         file = files[names[shard.name]]
         with file.decoding(), open_shard_index(file.uri) as index:
-            yield from (_column(rows, "tokens") for rows in index.read("tokens"))
+            yield from (numbers_of(rows, "tokens") for rows in index.read("tokens"))
 
     return read
 
@@ -161,6 +161,11 @@ class SplitIndex:
         ranges = split_range(self.starts, start, stop)
         return sorted((found for each in ranges for found in self._within(*each)), key=lambda at: at.start)
 
+    def rows(self, shard: int, *columns: str) -> pa.Table:
+        """Return some columns of a shard's whole index, in token order."""
+        self._check_hash_once(shard)
+        return pa.concat_tables(self._shard(shard).read(*columns))
+
     def _file(self, shard: int) -> ListedFile:
         return self._files[self._names[self.shards[shard].name]]
 
@@ -177,7 +182,7 @@ class SplitIndex:
         name = self.shards[shard].name
         for group in self._shard(shard).groups_near(start, stop):
             rows = self._group(shard, group)
-            offsets, lengths = _column(rows, "offset"), _column(rows, "tokens")
+            offsets, lengths = numbers_of(rows, "offset"), numbers_of(rows, "tokens")
             for at in np.flatnonzero((offsets < stop) & (start < offsets + lengths)).tolist():
                 (row,) = rows.slice(at, 1).to_pylist()
                 if row["shard"] != name:
@@ -209,11 +214,11 @@ class SplitIndex:
     def _read_numbers(self, shard: int, group: int) -> Int64s:
         """Return the four numbers of a `Fragment` for each row of a group."""
         rows = self._shard(shard).file.read(group, _NUMBER_COLUMNS)
-        offsets, lengths, *others = (_column(rows, name) for name in _NUMBER_COLUMNS)
+        offsets, lengths, *others = (numbers_of(rows, name) for name in _NUMBER_COLUMNS)
         starts = offsets + self.starts[shard]
         return np.column_stack([starts, starts + lengths, *others])
 
 
-def _column(rows: pa.Table, column: str) -> Int64s:
+def numbers_of(rows: pa.Table, column: str) -> Int64s:
     # Arrow's own conversion imports pandas, if that is installed, which takes a third of a second.
     return np.asarray(np.from_dlpack(one_array(rows[column])), np.int64)

@@ -2,7 +2,6 @@
 
 A Feistel network permutes all numbers of a given bit width. A result that is too large goes through it again
 until it fits, which keeps it a permutation. Saved states rely on this order, so it must never change.
-It is kept apart from `windows`, which imports torch.
 """
 
 import numpy as np

@@ -1,30 +1,25 @@
-"""A torch dataset of fixed-length windows.
-
-The windows of all epochs form one stream, whose order depends only on the seed. Each step takes the next
-windows and gives them to the ranks in turn. So any process can compute any batch without asking another,
-and the only state is a position in the stream, whatever the number of ranks and workers.
-"""
+"""A torch dataset of fixed-length windows: one rank's batches of a `WindowStream`."""
 
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prep import storage
-from prep.arrays import Int64s
+from prep.arrays import Flags, Int64s
 from prep.errors import UserError
-from prep.fingerprint import fingerprint
-from prep.loader import fork_safe
-from prep.loader.order import shuffled
-from prep.loader.output import TokenArray, checked_index
-from prep.output.manifest import Manifest
+from prep.loader.output import checked_index
+from prep.loader.selection import Selection
+from prep.loader.steps import STATE_KEYS, Steps
+from prep.loader.stream import Batch, Folder, WindowStream, positive
 from prep.recipe import SplitName
 
 try:
     import torch
-    from torch.utils.data import Dataset
+    from torch.utils.data import Dataset, get_worker_info
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("prep.Windows needs torch. Install shardmill[torch].", name="torch") from error
 
@@ -38,96 +33,163 @@ class Windows(Dataset):  # type: ignore[misc]
     Use it as `DataLoader(windows, batch_size=None, num_workers=...)`. A split is cut into windows end to
     end, across documents and shards; the tokens after the last whole window are left out.
 
+    - `output`: one, or a list of outputs to train on one after another.
+    - `source`: use only this source of a mixture.
+    - `boundaries`: make each batch a dict of `input_ids`, `position_ids`, `cu_seqlens` and `max_seqlen`.
     - `seed`: None keeps the windows in order.
-    - `epochs`: each has its own order, and one runs into the next, so only the very last step can be short.
+    - `epochs`: for every output, or a list with a number for each. Each epoch has its own order, and runs
+      into the next, so only the very last step can be short.
     - `drop_last`: leave out that step. Otherwise its batches are smaller, and may be empty, since every
       rank has the same number of steps.
     - `rank`, `world_size`: by default those of `torch.distributed`, if it has been started.
-    - `state`: resume from where `state` was called, with any batch size and world size.
+    - `state`: resume from where `state_dict` or `state` was called, with any batch size and world size.
     """
 
     def __init__(
         self,
-        output: str | os.PathLike[str],
+        output: Folder | Sequence[Folder],
         split: SplitName = "train",
         *,
         length: int,
         batch_size: int,
         seed: int | None = 0,
-        epochs: int = 1,
+        epochs: int | Sequence[int] = 1,
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         state: Mapping[str, Any] | None = None,
+        source: str | None = None,
+        boundaries: bool = False,
     ) -> None:
-        uri = storage.absolute(os.fspath(output))
-        manifest = fork_safe.call(Manifest.load, uri)
-        self._tokens = TokenArray(uri, manifest, split)
-        if manifest.padding_tokens:
-            raise UserError(
-                f"The rows of {storage.shown(uri)} hold padding, which windows would train on. Open it with "
-                "datasets.load_dataset, which gives the labels too, or prepare it with pack.mode=concat."
-            )
-        self._length, self._batch_size = _positive("length", length), _positive("batch_size", batch_size)
-        self._seed = None if seed is None else operator.index(seed)
-        self._rank, self._world_size = _rank_and_world_size(rank, world_size)
-        self._count = len(self._tokens) // self._length
-        if not self._count:
-            raise UserError(f"length={length:,} is more than the {len(self._tokens):,} tokens of {split}.")
+        self._stream = WindowStream(output, split, source, length, seed, epochs)
+        self._batch_size, self._boundaries = positive("batch_size", batch_size), boundaries
+        self._rank, world_size = _rank_and_world_size(rank, world_size)
+        self._steps_from = partial(Steps, self._stream, batch_size, world_size, drop_last)
+        self._is_read_by_workers = torch.zeros((), dtype=torch.bool).share_memory_()
+        self._open_loops = 0
+        self._start_from(state)
 
-        hashes = [shard.sha256 for shard in manifest.shards(split)]
-        self._stream = {"tokens": fingerprint(hashes), "length": self._length, "seed": self._seed}
-        self._first = 0 if state is None else _resumed_position(state, self._stream)
-        self._step_windows = self._batch_size * self._world_size
-        left = max(0, _positive("epochs", epochs) * self._count - self._first)
-        self._end = self._first + left - (left % self._step_windows if drop_last else 0)
-        self._ordered: tuple[int, Int64s] = (-1, np.empty(0, np.int64))
+    def _start_from(self, state: Mapping[str, Any] | None) -> None:
+        self._steps = self._steps_from(state)
+        self._ordered: tuple[int, Batch] | None = None
+        self._taken, self._is_indexed = 0, False
+        """One more than the latest step that was read, and whether by its index, as a DataLoader does."""
+        self._steps_to_skip = 0
+        """After `load_state_dict`, the steps that a StatefulDataLoader is about to pass over by itself."""
 
     def __len__(self) -> int:
-        return -((self._first - self._end) // self._step_windows)
+        return len(self._steps)
 
-    def __getitem__(self, step: SupportsIndex) -> torch.Tensor:
-        return torch.from_numpy(self._tokens.gather(self.starts(step), self._length))
+    def __getitem__(self, step: SupportsIndex) -> Any:
+        index = checked_index(step, len(self), "step")
+        if self._steps_to_skip and not index:
+            raise UserError(
+                "This loader starts again at the first batch, though the state was saved later. "
+                "Pass the state as Windows(state=...), and not to load_state_dict."
+            )
+        if get_worker_info():
+            self._is_read_by_workers.fill_(True)
+        self._taken, self._is_indexed, self._steps_to_skip = index + 1, True, 0
+        return self._read(index)
 
-    def __iter__(self) -> Iterator[torch.Tensor]:
-        return (self[step] for step in range(len(self)))
+    def __iter__(self) -> Iterator[Any]:
+        first, self._steps_to_skip = self._steps_to_skip, 0
+        self._open_loops += 1
+        try:
+            for step in range(first, len(self)):
+                batch, self._taken, self._is_indexed = self._read(step), step + 1, False
+                yield batch
+        finally:
+            self._open_loops -= 1
 
     def __getitems__(self, steps: object) -> NoReturn:
         # A DataLoader calls this only if it is about to make batches of our batches.
         raise UserError("Windows gives whole batches. Use DataLoader(windows, batch_size=None).")
 
     def starts(self, step: SupportsIndex) -> Int64s:
-        """Return where in the split each window of a step begins: the positions that `locate` takes."""
-        steps = max(1, WINDOWS_ORDERED_AT_ONCE // self._batch_size)
-        group, within = divmod(checked_index(step, len(self), "step"), steps)
-        ordered_group, windows = self._ordered
-        if group != ordered_group:
-            first = self._first + group * steps * self._step_windows
-            stop = min(first + steps * self._step_windows, self._end)
-            positions = np.arange(first + self._rank, stop, self._world_size, dtype=np.int64)
-            seed, count = self._seed, self._count
-            windows = positions % count if seed is None else shuffled(positions, count, seed)
-            self._ordered = group, windows
-        return windows[within * self._batch_size : (within + 1) * self._batch_size] * self._length
+        """Return where in the split each window of `self[step]` begins: the positions that `locate` takes.
+
+        After a resume, this counts the steps from there. For a trainer's step, use `global_starts`.
+        """
+        return self._for_each_output(self._batch(checked_index(step, len(self), "step")), Selection.in_split)
+
+    def global_starts(self, step: SupportsIndex) -> Int64s:
+        """Like `starts`, for a step that counts from the start of the run, through every resume."""
+        by_rank = self._steps.global_places(operator.index(step))
+        places = by_rank[self._rank] if self._rank < len(by_rank) else np.empty(0, np.int64)
+        return self._for_each_output(self._stream.windows_at(places), Selection.in_split)
 
     def state(self, steps: int) -> dict[str, Any]:
-        """Return what a checkpoint needs after `steps` steps of this object. It is the same on every rank.
+        """Return `state_dict(steps)` as just four values, without what `global_starts` needs."""
+        state = self._steps.state(steps)
+        return {key: state[key] for key in STATE_KEYS}
 
-        The caller counts the steps, since a DataLoader's workers read ahead of what has been trained on.
+    def state_dict(self, steps: int | None = None) -> dict[str, Any]:
+        """Return what a checkpoint needs after `steps` batches of this object. It is the same on every rank.
+
+        By default, that is the batches that it has given. It cannot count those of a plain DataLoader's
+        workers, which read ahead of what has been trained on.
         """
-        if not 0 <= steps <= len(self):
+        if steps is not None:
+            return self._steps.state(steps) | {"index": 0}
+        if get_worker_info():  # Only a StatefulDataLoader asks there.
+            return self._steps.state(self._taken) | {"index": self._taken}
+        remedy = "Call state_dict(steps) with the number of batches that you have trained on."
+        if self._is_read_by_workers:
+            raise UserError(f"A DataLoader's workers have read batches that are not counted here. {remedy}")
+        if self._is_indexed and self._open_loops:
+            raise UserError(f"Batches are being read both by a loop and by their index. {remedy}")
+        return self._steps.state(self._taken) | {"index": self._taken if self._is_indexed else 0}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Resume from where `state_dict` or `state` was called."""
+        resumed = self._steps_from(state)
+        if not (index := state.get("index")):
+            self._start_from(state)
+            return
+        # A StatefulDataLoader goes on at that index by itself, so the steps must keep their numbers.
+        if index > len(self) or self._steps.state(index) != resumed.state(0):
             raise UserError(
-                f"steps={steps:,} is not from 0 to {len(self):,}. Count only the batches that this object "
-                "has given, and not those before it was resumed."
+                "The state counts the batches of a loader whose Windows had another batch size, world size "
+                "or state=. Use the same ones, or resume with Windows(state=windows.state_dict(steps))."
             )
-        position = min(self._first + operator.index(steps) * self._step_windows, self._end)
-        return {**self._stream, "position": position}
+        self._taken, self._is_indexed = index, True
+        self._steps_to_skip = 0 if get_worker_info() or index == len(self) else index
+
+    def _read(self, step: int) -> torch.Tensor | dict[str, Any]:
+        batch, length = self._batch(step), self._stream.length
+        ids = torch.from_numpy(self._for_each_output(batch, Selection.gather, length))
+        if not self._boundaries:
+            return ids
+        return {
+            "input_ids": ids,
+            **_boundaries(self._for_each_output(batch, Selection.document_starts, length)),
+        }
+
+    def _batch(self, step: int) -> Batch:
+        steps = max(1, WINDOWS_ORDERED_AT_ONCE // self._batch_size)
+        group, within = divmod(step, steps)
+        if not self._ordered or self._ordered[0] != group:
+            places = self._steps.places(range(group * steps, (group + 1) * steps), self._rank)
+            self._ordered = group, self._stream.windows_at(places)
+        ordered, rows = self._ordered[1], slice(within * self._batch_size, (within + 1) * self._batch_size)
+        return Batch(ordered.outputs[rows], ordered.starts[rows])
+
+    def _for_each_output(self, batch: Batch, read: Callable[..., NDArray[Any]], *more: int) -> NDArray[Any]:
+        arrays = [read(selection, starts, *more) for selection, starts in self._stream.by_output(batch)]
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def _positive(name: str, value: int) -> int:
-    if operator.index(value) < 1:
-        raise UserError(f"{name}={value} must be 1 or more.")
-    return operator.index(value)
+def _boundaries(is_start: Flags) -> dict[str, Any]:
+    """Describe the documents of a batch in the two ways that attention kernels take."""
+    ends = np.append(np.flatnonzero(is_start), is_start.size)
+    lengths = np.diff(ends)
+    positions = np.arange(is_start.size) - np.repeat(ends[:-1], lengths)
+    return {
+        "position_ids": torch.from_numpy(positions.reshape(is_start.shape)),
+        "cu_seqlens": torch.from_numpy(ends.astype(np.int32)),
+        "max_seqlen": int(lengths.max(initial=0)),
+    }
 
 
 def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -143,15 +205,3 @@ def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int,
     if rank is None or world_size is None or not 0 <= rank < world_size:
         raise UserError(f"rank={rank}, world_size={world_size}: pass both, with 0 <= rank < world_size.")
     return operator.index(rank), operator.index(world_size)
-
-
-def _resumed_position(state: Mapping[str, Any], stream: Mapping[str, object]) -> int:
-    position = state.get("position") if isinstance(state, Mapping) else None
-    if not isinstance(position, int) or position < 0 or state.keys() != {*stream, "position"}:
-        raise UserError("state is not what Windows.state returns. Pass that, unchanged.")
-    if state["tokens"] != stream["tokens"]:
-        raise UserError("state was saved for other tokens. Open the same output and split, or pass no state.")
-    for key in ("length", "seed"):
-        if state[key] != stream[key]:
-            raise UserError(f"state was saved with {key}={state[key]}, not {stream[key]}. Use the same.")
-    return position
