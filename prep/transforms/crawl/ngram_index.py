@@ -25,6 +25,8 @@ UNTELLING_WORDS = """
     january february march april may june july august september october november december
 """
 """Like numbers, these come in runs that anyone might write."""
+MOST_WORDS_MATCHED_WHOLE = 50
+"""Of a longer text that has no telling n-gram, only so many are compared."""
 BOILERPLATE_ITEMS, BOILERPLATE_SHARE = 10, 0.01
 """An n-gram that more items of one benchmark have, by both measures, is its template and not an item."""
 FILTER_BITS_FOR_A_KEY = 16
@@ -40,15 +42,18 @@ class Ngrams(NamedTuple):
     def of(
         cls, texts: pa.LargeStringArray, items: NDArray[np.int32], shortest: int, longest: int
     ) -> "Ngrams":
-        """Return one benchmark's n-grams. A text of under `longest` words gives one: all of it."""
+        """Return one benchmark's n-grams of `longest` words.
+
+        A text that has none, because it is short or mostly arithmetic, may still give one: all of it.
+        """
         words = hash_words(texts, keep_digits=True)
         untelling = hash_words(pa.array([UNTELLING_WORDS], pa.large_string())).hashes
         is_telling = ~(words.is_number | np.isin(words.hashes, untelling))
         # A Chinese character is hashed as a word, but says about half as much as one.
         counts = np.diff(words.offsets)
         weights = counts - np.asarray(pc.count_substring_regex(texts, r"\p{Han}")) / 2
-        lengths = np.where(counts >= longest, longest, counts * (weights >= shortest))
-        keys, anchors, owners = _cut(words.hashes, is_telling, words.offsets, lengths, shortest)
+        long_enough = np.flatnonzero((counts >= longest) | (weights >= shortest))
+        keys, anchors, owners = _cut(words.hashes, is_telling, words.offsets, long_enough, shortest, longest)
         return cls(keys, anchors, items[owners])
 
     def distinctive(self, item_count: int) -> "Ngrams":
@@ -84,14 +89,17 @@ class NgramIndex:
     """Sorted."""
     items: NDArray[np.int32]
     bloom_filter: Hashes
+    """Of the keys and their anchors."""
     shortest: int
     longest: int
     item_count: int
 
     @classmethod
     def of(cls, ngrams: Ngrams, shortest: int, longest: int) -> "NgramIndex":
-        bloom_filter = np.zeros(1 << (len(ngrams.keys) * FILTER_BITS_FOR_A_KEY // 64).bit_length(), np.uint64)
-        _fill(bloom_filter, ngrams.anchors)
+        members = np.concatenate([ngrams.anchors, ngrams.keys])
+        bloom_filter = np.zeros(1 << (len(members) * FILTER_BITS_FOR_A_KEY // 64).bit_length(), np.uint64)
+        _fill(bloom_filter, members)
+        longest = max(longest, MOST_WORDS_MATCHED_WHOLE)
         order = np.argsort(ngrams.keys, kind="stable")
         item_count = int(ngrams.items.max(initial=0)) + 1
         return cls(ngrams.keys[order], ngrams.items[order], bloom_filter, shortest, longest, item_count)
@@ -114,40 +122,59 @@ def _key(words: Hashes, start: int, length: int) -> np.uint64:
 
 
 @inlined
-def _place_in(bloom_filter: Hashes, anchor: np.uint64) -> tuple[np.uint64, np.uint64]:
+def _place_in(bloom_filter: Hashes, key: np.uint64) -> tuple[np.uint64, np.uint64]:
     """Return a cell of the filter, and two bits of it."""
     one, last = np.uint64(1), np.uint64(63)
-    bits = one << (anchor >> np.uint64(58)) | one << (anchor >> np.uint64(52) & last)
-    return anchor >> np.uint64(16) & np.uint64(len(bloom_filter) - 1), bits
+    bits = one << (key >> np.uint64(58)) | one << (key >> np.uint64(52) & last)
+    return key >> np.uint64(16) & np.uint64(len(bloom_filter) - 1), bits
+
+
+@inlined
+def _may_hold(bloom_filter: Hashes, key: np.uint64) -> bool:
+    cell, bits = _place_in(bloom_filter, key)
+    return bool(bloom_filter[cell] & bits == bits)
 
 
 @compiled
-def _fill(bloom_filter: Hashes, anchors: Hashes) -> None:
-    for anchor in anchors:
-        cell, bits = _place_in(bloom_filter, anchor)
+def _fill(bloom_filter: Hashes, keys: Hashes) -> None:
+    for key in keys:
+        cell, bits = _place_in(bloom_filter, key)
         bloom_filter[cell] |= bits
+
+
+@inlined
+def _distinct_telling_words(words: Hashes, is_telling: Flags, start: int, length: int) -> int:
+    count = 0
+    for at in range(start, start + length):
+        is_first = is_telling[at]
+        for earlier in range(start, at):
+            is_first &= words[earlier] != words[at]
+        count += is_first
+    return count
 
 
 @compiled
 def _cut(
-    words: Hashes, is_telling: Flags, offsets: Int64s, lengths: Int64s, shortest: int
+    words: Hashes, is_telling: Flags, offsets: Int64s, texts: Int64s, shortest: int, longest: int
 ) -> tuple[Hashes, Hashes, Int64s]:
-    """Return the key, the anchor and the text of each n-gram that says something. Length 0 gives none."""
-    keys, anchors, texts = np.empty_like(words), np.empty_like(words), np.empty(len(words), np.int64)
+    """Return the key, the anchor and the text of each n-gram of these texts that says something."""
+    keys, anchors, owners = np.empty_like(words), np.empty_like(words), np.empty(len(words), np.int64)
     count = 0
-    for text, length in enumerate(lengths):
-        for start in range(offsets[text], offsets[text + 1] - length + 1):
-            telling = 0
-            for at in range(start, start + length):
-                is_first = is_telling[at]
-                for earlier in range(start, at):
-                    is_first &= words[earlier] != words[at]
-                telling += is_first
-            if length and telling * WORDS_FOR_EACH_TELLING_ONE >= length:
-                keys[count], anchors[count] = _key(words, start, length), _key(words, start, shortest)
-                texts[count] = text
+    for text in texts:
+        first, stop, count_before = offsets[text], offsets[text + 1], count
+        for start in range(first, stop - longest + 1):
+            telling = _distinct_telling_words(words, is_telling, start, longest)
+            if telling * WORDS_FOR_EACH_TELLING_ONE >= longest:
+                keys[count], anchors[count] = _key(words, start, longest), _key(words, start, shortest)
                 count += 1
-    return keys[:count], anchors[:count], texts[:count]
+        if count == count_before:
+            length = min(stop - first, max(longest, MOST_WORDS_MATCHED_WHOLE))
+            telling = _distinct_telling_words(words, is_telling, first, length)
+            if telling * WORDS_FOR_EACH_TELLING_ONE >= shortest:
+                keys[count], anchors[count] = _key(words, first, length), _key(words, first, shortest)
+                count += 1
+        owners[count_before:count] = text
+    return keys[:count], anchors[:count], owners[:count]
 
 
 @compiled
@@ -172,11 +199,10 @@ def _search(
         for start in range(first, stop - shortest + 1):
             key = rest * BASE + words[start + shortest - 1]
             rest = key - words[start] * leaving
-            cell, bits = _place_in(bloom_filter, key)
-            if bloom_filter[cell] & bits != bits:
+            if not _may_hold(bloom_filter, key):
                 continue
             for end in range(start + shortest, min(start + longest, stop) + 1):
-                at = np.searchsorted(keys, key)
+                at = np.searchsorted(keys, key) if _may_hold(bloom_filter, key) else len(keys)
                 while at < len(keys) and keys[at] == key:
                     item = int(items[at])
                     if latest[item] < 0 or found_texts[latest[item]] != text:

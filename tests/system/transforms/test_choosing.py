@@ -61,7 +61,11 @@ def test_planted_items_are_found_and_no_other_web_document_is_dropped():
     )
     assert [record["detail"] for record in transformed(entry, web) if record["reason"]] == []
     random, hosts = Random(0), [text for text in web if text]
-    for name, column in {"gsm8k_test": "question", "humaneval": "prompt"}.items():
+    # The answers that are missed have under three telling words, like `return x + y`.
+    for name, column, answer, missed in [
+        ("gsm8k_test", "question", "answer", 1),
+        ("humaneval", "prompt", "canonical_solution", 16),
+    ]:
         items = list(
             map(json.loads, gzip.decompress((folder / f"{name}.jsonl.gz").read_bytes()).splitlines())
         )
@@ -71,6 +75,7 @@ def test_planted_items_are_found_and_no_other_web_document_is_dropped():
         # These two differ only in the kind of their brackets.
         expected = [each.replace("HumanEval/61", "HumanEval/56") for each in expected]
         assert [record["detail"] for record in transformed(entry, planted)] == expected
+        assert sum(not each["reason"] for each in transformed(entry, [it[answer] for it in items])) == missed
 
 
 TRAIN, TEST, OTHER = (" ".join(prose(8, seed)) for seed in (1, 2, 3))
