@@ -180,7 +180,7 @@ def _find_header(file: SourceFile, request: Request) -> CsvHeader | None:
     ]
     if fitting := [header for header in candidates if request.is_met_by(header.names)]:
         # A title may equal a column's name, and so may a cell in a file of one column.
-        first = min(fitting, key=lambda header: header.first_record)
+        first = min(fitting, key=lambda header: (header.first_record, -header.agreeing))
         wider = (header for header in fitting if header.filled > 1 and header.agreeing == 1)
         if first.filled > 1:
             return first

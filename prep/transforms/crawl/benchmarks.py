@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from prep import storage
 from prep.errors import UserError
 from prep.recipe import Source
@@ -18,11 +21,15 @@ from prep.sources.other_columns import Fields, unpack
 from prep.sources.pin import pin_input
 from prep.sources.records import Request
 from prep.sources.selection import named_format
+from prep.transforms.word_hashes import hash_words
 
 ID_COLUMNS = ("id", "task_id", "question_id", "unique_id")
 SPLITS = ("test", "validation")
 """Of a Hub data set, the first of these that it has is read, or else its only split."""
 HUB_FORM = "OWNER/NAME:CONFIG:SPLIT"
+MOST_WORDS_IN_A_COLUMN_NAME = 5
+FEWEST_NESTED_ITEMS = 10
+"""Fewer objects within one object may be the turns or the choices of a single item."""
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^:]+))?(?::([^:]*))?(?::([^:]+))?", re.ASCII)
 _WHOLE_RECORD = Column("", "record", required=False, besides="text")
@@ -53,6 +60,8 @@ class BenchmarkData:
             items = [item for file in files for item in _items_of(file, names_file=len(files) > 1)]
         except UserError as error:
             raise UserError(_in_own_terms(str(error))) from None
+        if len(items) == 1:
+            items = list(_items_within(items[0].fields)) or items
         if not items:
             raise UserError(f"{storage.shown(given)} holds no items. Check it, or remove it from against.")
         return cls(storage.shown(given), name, items)
@@ -76,6 +85,7 @@ def _find(given: str) -> tuple[str, Sequence[SourceFile]]:
 def _items_of(file: SourceFile, names_file: bool) -> Iterator[BenchmarkItem]:
     # In plain text, each line is an item.
     request = Request(Source(separator="\n"), (_TEXT, _WHOLE_RECORD))
+    checked = set[str]()  # An archive may hold several tables.
     for batch in readers.read(Slice.whole(file), request):
         records = batch.records
         columns = (records[name].to_pylist() for name in ("file", "row", "reason", "detail", _TEXT.field))
@@ -86,13 +96,39 @@ def _items_of(file: SourceFile, names_file: bool) -> Iterator[BenchmarkItem]:
                 raise UserError(readers.explain_fault(file.holding(name), row, Fault(reason, detail), False))
             if not fields and not (text and text.strip()):  # A blank line.
                 continue
-            own_ids = (fields[found] for column in ID_COLUMNS if (found := find_name(column, fields)))
-            own_id = next((str(each) for each in own_ids if each is not None), None)
-            place = own_id or (f"line {row + 1}" if file.format == "text" else readers.name_row(file, row))
+            prefix = f"{name}, " if names_file or name != file.name else ""
+            if name not in checked:
+                checked.add(name)
+                if named_format(name)[0] == "csv" and _is_an_item(header := list(fields)):
+                    yield BenchmarkItem(f"{prefix}line 1", dict(zip(header, header, strict=True)))
+            place = f"line {row + 1}" if file.format == "text" else readers.name_row(file, row)
             yield BenchmarkItem(
-                f"{name}, {place}" if names_file or name != file.name else place,
-                fields if text is None else {"text": text} | fields,
+                prefix + (_own_id(fields) or place), fields if text is None else {"text": text} | fields
             )
+
+
+def _own_id(fields: Fields) -> str | None:
+    ids = (fields[found] for column in ID_COLUMNS if (found := find_name(column, fields)))
+    return next((str(each) for each in ids if each is not None), None)
+
+
+def _is_an_item(header: list[str]) -> bool:
+    """Some tables have no header, such as MMLU's. The reader then takes their first item for one."""
+    words = hash_words(pa.array(header, pa.large_string()))
+    return bool((np.diff(words.offsets) > MOST_WORDS_IN_A_COLUMN_NAME).any())
+
+
+def _items_within(whole: Fields) -> Iterator[BenchmarkItem]:
+    """Some benchmarks are one JSON object. Their items are its values, or are in its lists."""
+    lists = (
+        {f"{key}[{at}]": each for at, each in enumerate(value)}
+        for key, value in whole.items()
+        if isinstance(value, list)
+    )
+    groups = [group for group in (whole, *lists) if all(isinstance(each, dict) for each in group.values())]
+    if sum(map(len, groups)) >= FEWEST_NESTED_ITEMS:
+        for group in groups:
+            yield from (BenchmarkItem(_own_id(fields) or place, fields) for place, fields in group.items())
 
 
 def _strings_in(value: object) -> Iterator[str]:

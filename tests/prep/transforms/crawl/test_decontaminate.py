@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shutil
@@ -21,7 +22,7 @@ ITEMS = [
     {"question": SHORT, "answer": "The Ljubljanica"},
     {"question": CHINESE, "answer": "下列说法正确的是"},
     {"question": "Who first climbed Mount Triglav?", "answer": "Four men from Bohinj"},
-    {"question": f"Sum {' '.join(map(str, range(30)))}", "answer": "the end " * 10},
+    {"question": f"Sum {' '.join(map(str, range(30)))}", "answer": "again " * 20},
 ]
 
 
@@ -56,6 +57,12 @@ def test_what_counts_as_an_overlap(quiz):
     assert details([ANSWER, QUESTION], [quiz], columns=["question"]) == [None, "quiz: line 1"]
 
 
+def test_an_answer_that_is_mostly_arithmetic_is_matched_only_whole(tmp_path):
+    answer = "Red kites: 18/2=<<18/2=9>>9\nBlue kites: 9/3=<<9/3=3>>3 kites\n#### 3"
+    against = [write_jsonl(tmp_path / "sums.jsonl", [{"answer": answer}])]
+    assert details([f"So {answer}.", answer[:-6]], against) == ["sums: line 1", None]
+
+
 def test_a_template_that_many_items_share_matches_nothing(tmp_path):
     template = "Read the following question with care and then choose the best of the four answers below."
     items = [{"id": f"q{at}", "prompt": f"{template} {text}"} for at, text in enumerate(prose(11, words=400))]
@@ -70,11 +77,15 @@ def serial_overlaps(fields, documents, shortest, longest):
     def runs(text, length):
         return [tuple(words(text)[at : at + length]) for at in range(len(words(text)) - length + 1)]
 
+    def telling(text, length, least):
+        return {run for run in runs(text, length) if 3 * len({*run} - {"1", "2", "x"}) >= least}
+
     found = set()
     for item, text in enumerate(fields):
-        length = max(shortest, min(longest, len(words(text))))
-        telling = {run for run in runs(text, length) if 3 * len({*run} - {"1", "2", "x"}) >= length}
-        found |= {(at, item) for at, document in enumerate(documents) if telling & {*runs(document, length)}}
+        whole = max(shortest, len(words(text)))
+        length = longest if telling(text, longest, longest) else whole
+        wanted = telling(text, longest, longest) or telling(text, whole, shortest)
+        found |= {(at, item) for at, document in enumerate(documents) if wanted & {*runs(document, length)}}
     return found
 
 
@@ -107,6 +118,25 @@ def test_a_benchmark_may_have_any_format_and_nested_columns(tmp_path):
     archive = shutil.make_archive(tmp_path / "packed", "zip", tmp_path / "suite")
     assert details([SHORT], [tmp_path / "suite"]) == ["suite: b.jsonl, line 1"]
     assert details([SHORT], [archive]) == ["packed: packed.zip/b.jsonl, row 0"]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_the_first_item_of_a_table_without_a_header_is_searched_for(tmp_path, name, delimiter):
+    with (tmp_path / name).open("w") as file:
+        csv.writer(file, delimiter=delimiter).writerows([[QUESTION, "A"], [SHORT, "B"], [CHINESE, "A"]])
+    assert details([QUESTION, SHORT], [tmp_path / name]) == ["a: line 1", "a: row 0"]
+
+
+def test_a_benchmark_that_is_one_json_object_has_the_items_within_it(tmp_path):
+    items = [{"input": text} for text in (*prose(9), QUESTION)]
+    layouts = {
+        "examples[9]": {"name": "quiz", "keywords": ["easy"], "examples": items},
+        "q9": {f"q{at}": item for at, item in enumerate(items)},
+        "line 1": {"question": QUESTION, "choices": items[:4]},
+    }
+    for place, layout in layouts.items():
+        (tmp_path / "a.json").write_text(json.dumps(layout))
+        assert details([QUESTION], [tmp_path / "a.json"]) == [f"a: {place}"]
 
 
 def test_a_benchmark_that_could_find_nothing_is_refused(quiz, tmp_path):
