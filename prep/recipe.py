@@ -127,6 +127,8 @@ class MixtureComponent:
     weight: float
     max_passes: Count = Count(1)
     source: Source = Source()
+    val_tokens: int | None = None
+    """None leaves it its share of `split.val_tokens`."""
 
 
 @dataclass(frozen=True)

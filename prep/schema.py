@@ -30,7 +30,7 @@ _UNITS = {
 }
 _LARGEST = 2**62
 MIXTURE = "mixture"
-_COMPONENT_DEFAULTS = {"weight": None, "max_passes": 1}
+_COMPONENT_DEFAULTS = {"weight": None, "max_passes": 1, "val_tokens": None}
 _DESCRIPTIONS: dict[object, str] = {
     Count: "a whole number above 0, such as 4096, 3.2e9, 100M or 100MiB",
     Fraction: "a number from 0 to 1",
@@ -113,7 +113,7 @@ def _named(key: str, entries: object) -> dict[str, Any]:
 
 
 def _component(name: str, entry: object, shared: Mapping[str, Any]) -> MixtureComponent:
-    """A source of a mixture takes `weight`, `max_passes` and the keys of `source`, which are its defaults."""
+    """A source of a mixture takes its own few keys, and those of `source`, which are its defaults."""
     prefix = f"{MIXTURE}.{name}"
     given = _COMPONENT_DEFAULTS | (dict(entry) if isinstance(entry, Mapping) else _named(prefix, entry))
     own = {key: _convert(f"{prefix}.{key}", given.pop(key), hint) for key, hint in _component_types().items()}

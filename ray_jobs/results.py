@@ -32,6 +32,7 @@ class StepResult(TypedDict):
 class PlannedSource(TypedDict):
     name: str | None
     tokens: int | None
+    val_tokens: int | None
     share: float | None
     passes: float | None
     bytes_per_token: float | None
@@ -92,6 +93,7 @@ def _planned_source(source: "SourceEstimate") -> PlannedSource:
     return {
         "name": source.name,
         "tokens": source.tokens,
+        "val_tokens": source.val_tokens,
         "share": source.share,
         "passes": source.passes,
         "bytes_per_token": source.bytes_per_token,

@@ -19,6 +19,7 @@ from prep.job.scratch import ScratchEstimate
 from prep.layout.shards import shard_size
 from prep.numerals import count, plural
 from prep.output.manifest import Manifest
+from prep.output.names import ShardNames
 from prep.parts.funnel import ENTERED, STEP, FunnelRow
 from prep.parts.part import NO_RECORDS
 from prep.parts.receipt import Counts
@@ -26,6 +27,7 @@ from prep.recipe import SPLITS, Execution, Recipe, SplitName
 from prep.records import Records
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.step import Job, resolve
+from prep.resolve.validation import moving_validation, remedy_for_no_validation, wants_validation
 from prep.shape.packing import PACKERS
 from prep.tokenizer.load import load_engine
 from prep.transforms.tracing import Tracer
@@ -38,6 +40,8 @@ class SourceEstimate:
 
     name: str | None
     tokens: int | None
+    val_tokens: int | None
+    """How many of those go to validation."""
     share: float | None
     passes: float | None
     """How often train goes through the tokens that validation leaves."""
@@ -62,7 +66,7 @@ class Estimate:
     old_output_bytes: int
     """The size of the output that is in the folder now."""
     warnings: list[str]
-    """What seems likely to fail the job, or to leave it short of its budget."""
+    """What seems likely to fail the job, to leave it short of its budget, or to spoil its validation."""
     sources: list[SourceEstimate]
 
 
@@ -81,7 +85,7 @@ def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, b
 def estimate(job: Job) -> Estimate:
     engine = load_engine(job.tokenizer.definition, job.engine)
     everything: list[EncodedRecords] = []
-    warnings: list[str] = []
+    warnings = list(moving_validation(job.recipe, job.sources))
     sources: list[SourceEstimate] = []
     least_train = None if PACKERS[job.recipe.pack.mode].leaves_room else job.row_length
     input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
@@ -96,7 +100,15 @@ def estimate(job: Job) -> Estimate:
         routed, read = _route(source, available)
         for split in SPLITS:
             tokens[split] += routed[split]
-        warnings += _warnings(source, _counts(encoded), routed, least_train)
+        counts = _counts(encoded)
+        if source.trains:
+            warnings += _warnings(source, counts, routed, least_train)
+        # Every rule but `head` with its exact cut gives validation whole documents, or nothing.
+        least_val = counts.tokens / max(1, counts.documents)
+        if source.rule.cuts_a_document and not source.has_fixed_validation:
+            least_val = 0
+        if source.name and wants_validation(job.recipe, source) and routed["val"] < max(1, least_val):
+            warnings.append(f"{source.key} seems to get no validation. {remedy_for_no_validation(source)}")
         records = NO_RECORDS
         if weight := sum(batch.weight for batch in sample):
             records = text_keeping(job, source).as_stored(
@@ -110,6 +122,8 @@ def estimate(job: Job) -> Estimate:
     shards = {
         split: _count_shards(tokens[split], shard_size(split, job.recipe, job.row_length)) for split in SPLITS
     }
+    if ShardNames.of(job.recipe).val_files:
+        shards["val"] = sum(each.val_tokens != 0 for each in sources)
     old = Manifest.find(job.output.uri)
     return Estimate(
         _counts(everything),
@@ -148,6 +162,7 @@ def _source_estimate(
     return SourceEstimate(
         source.name,
         round(tokens) if math.isfinite(tokens) else None,
+        round(routed["val"]) if math.isfinite(routed["val"]) else None,
         None,
         _ratio(routed["train"], available - routed["val"]),
         _ratio(counts.text_bytes, counts.tokens),

@@ -17,6 +17,7 @@ from prep.progress import Progress
 from prep.publish.step import publish
 from prep.recipe import Execution, Recipe
 from prep.resolve.step import Job, resolve
+from prep.resolve.validation import moving_validation
 from prep.write.step import start_mask, write
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ def run(recipe: Recipe, execution: Execution, start_runner: StartRunner, progres
         check_dropped(recipe, execution.push_private)
         check_push(execution.push_dataset, execution.push_private)  # Resolving may train a tokenizer.
     job = resolve(recipe, execution)
+    for warning in moving_validation(recipe, job.sources):
+        log.warning(warning)
     if job.output.has_unfinished_swap():
         with holding(job.lease):
             log.info("An earlier run was stopped while it replaced this output. Finishing that first.")

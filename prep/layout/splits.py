@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from prep.arrays import Flags, Int64s, offsets_of
 from prep.fingerprint import random_ranks
+from prep.output.names import ShardNames
 from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import Segments, Span
 from prep.recipe import SPLITS, Recipe, Split, SplitName
@@ -90,7 +91,8 @@ class HeadSplit(SplitRule):
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:
         budget, val_tokens = recipe.budget.tokens, self.settings.val_tokens
-        if budget and budget <= val_tokens:
+        is_used = not recipe.mixture or all(each.val_tokens is None for each in recipe.mixture)
+        if budget and is_used and budget <= val_tokens:
             yield (
                 f"budget.tokens={budget:,} leaves nothing after split.val_tokens={val_tokens:,}. "
                 "Raise the first, lower the second, or set budget.train_tokens instead."
@@ -244,6 +246,8 @@ class RowsSplit(SplitRule):
             yield "split.fraction=1 would leave no train rows. Lower it."
         if self.makes_validation and recipe.budget.train_tokens:
             yield "split.mode=rows takes validation out of budget.train_tokens. Set budget.tokens instead."
+        if ShardNames.of(recipe).val_files:
+            yield "split.mode=rows mixes the sources within a row. Take {source} out of output.val_name."
         if self.makes_validation and any(each.max_passes > 1 for each in recipe.mixture):
             yield "With split.mode=rows, repeats could put a document in both splits. Set split.mode=hash."
 

@@ -4,13 +4,13 @@ import posixpath
 import re
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from prep import filenames
 from prep.errors import UserError
 from prep.formats import FORMATS, format_of
-from prep.recipe import SPLITS, OutputSettings, SplitName
+from prep.recipe import SPLITS, OutputSettings, Recipe, SplitName
 
 _VISIBLE_NAME = re.compile(r"[^./\\\0][^/\\\0]*")
 _FIXED_NAMES = (
@@ -20,13 +20,51 @@ _FIXED_NAMES = (
 )
 _RESERVED = re.compile("|".join([*map(re.escape, _FIXED_NAMES), r"tok\d+\.model"]), re.IGNORECASE)
 """What else an output's folder may hold. Some file systems ignore case."""
+SOURCE = "{source}"
 
 
 @dataclass(frozen=True)
 class ShardNames:
     output: OutputSettings
+    sources: tuple[str, ...] = ()
+    """The names of a mixture's sources."""
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "ShardNames":
+        return cls(recipe.output, tuple(each.name for each in recipe.mixture))
+
+    @property
+    def val_files(self) -> dict[str, str]:
+        """If each source has its own validation file, their names by source, in the order of those names."""
+        names = {source: self._of_source(source).assign({"val": 1})["val"][0] for source in self._own_files}
+        return dict(sorted(names.items(), key=lambda named: named[1]))
+
+    @property
+    def _own_files(self) -> tuple[str, ...]:
+        return self.sources if SOURCE in (self.output.val_name or "") else ()
+
+    def _of_source(self, source: str) -> "ShardNames":
+        return ShardNames(replace(self.output, val_name=str(self.output.val_name).replace(SOURCE, source)))
+
+    def _variants(self) -> list["ShardNames"]:
+        """Return the names as each source's validation sees them."""
+        return list(map(self._of_source, self._own_files)) or [self]
 
     def check(self) -> None:
+        val_name = self.output.val_name
+        if SOURCE in (val_name or "") and not self.sources:
+            raise UserError(
+                f"output.val_name={val_name} needs a mixture. For one source, leave out {SOURCE}."
+            )
+        for variant in self._variants():
+            variant._check_patterns()
+        if len({name.lower() for name in self.val_files.values()}) < len(self.val_files):
+            raise UserError(
+                f"With output.val_name={val_name}, two sources would have files whose names differ only in "
+                "case, which some disks ignore. Rename one of the sources."
+            )
+
+    def _check_patterns(self) -> None:
         pattern, val_name = self.output.name, self.output.val_name
         if _fields(pattern) - {"number"} != {"split"} or "number" in _fields(posixpath.dirname(pattern)):
             raise UserError(
@@ -41,7 +79,9 @@ class ShardNames:
         if re.fullmatch(self._regex("train"), val_name):
             raise UserError(f"output.val_name={val_name} must be a name that no train shard could have.")
         if "/" in val_name and _fields(val_name):
-            raise UserError(f"output.val_name={val_name} is used as it is. Write it without braces.")
+            raise UserError(
+                f"output.val_name={val_name} is used as it is. Write it without braces, but for {SOURCE}."
+            )
 
     def _check_path(self, setting: str, text: str, split: SplitName) -> None:
         if not all(map(_VISIBLE_NAME.fullmatch, text.split("/"))):
@@ -57,13 +97,13 @@ class ShardNames:
             if self.could_name(folder):
                 raise UserError(f"{setting} has a folder named like a shard, {folder}. Choose another name.")
 
-    def folder(self, split: SplitName) -> str:
-        """Return the subfolder that holds a split's shards. It is empty for the output's own folder."""
-        return posixpath.dirname(self._name(split, "0"))
+    def folders_of(self, split: SplitName) -> set[str]:
+        """Return the subfolders that hold a split's shards. The output's own folder has an empty name."""
+        return {posixpath.dirname(each._name(split, "0")) for each in self._variants()}
 
     def folders(self) -> set[str]:
         """Return the subfolders that shards can be in, without those that only lead to them."""
-        return {self.folder(split) for split in SPLITS} - {""}
+        return {folder for split in SPLITS for folder in self.folders_of(split)} - {""}
 
     def assign(self, counts: Mapping[SplitName, int]) -> dict[SplitName, list[str]]:
         """Name so many shards of each split, so that the names sort in order."""
@@ -74,6 +114,11 @@ class ShardNames:
             split: [self._name(split, f"{first[split] + at:0{digits}}") + self._suffix for at in range(count)]
             for split, count in counts.items()
         }
+
+    def examples(self, has_validation: bool) -> dict[SplitName, list[str]]:
+        """Return the names of the first shards."""
+        names = self.assign({"val": int(has_validation), "train": 1})
+        return names | {"val": list(self.val_files.values())} if has_validation and self.val_files else names
 
     def could_name(self, name: str) -> bool:
         """Whether a shard or its sidecar could have this name, however many there turn out to be."""
@@ -86,7 +131,8 @@ class ShardNames:
         return format_of(self.output).suffix
 
     def _regex(self, split: SplitName) -> str:
-        return re.escape(self._name(split, "\0")).replace("\0", r"\d+")
+        names = {re.escape(each._name(split, "\0")) for each in self._variants()}
+        return "|".join(sorted(names)).replace("\0", r"\d+")
 
     def _name(self, split: SplitName, number: str) -> str:
         if split == "val" and self.output.val_name:

@@ -46,6 +46,7 @@ NOT_SET = "not set"
 def store_recipe(recipe: Recipe) -> dict[str, Any]:
     mixture = {
         each.name: {"place": place, "weight": each.weight, "max_passes": each.max_passes}
+        | ({} if each.val_tokens is None else {"val_tokens": each.val_tokens})
         | _store(each.source, "source.")
         for place, each in enumerate(recipe.mixture)
     }
@@ -67,7 +68,13 @@ def _store(group: Any, prefix: str) -> dict[str, Any]:
 def load_recipe(stored: Mapping[str, Any]) -> Recipe:
     """Undo `store_recipe`. Raise `KeyError` for a missing key, and `TypeError` for a value's wrong type."""
     mixture = tuple(
-        MixtureComponent(name, each["weight"], _from_json(int, each["max_passes"]), _load_source(each))
+        MixtureComponent(
+            name,
+            each["weight"],
+            _from_json(int, each["max_passes"]),
+            _load_source(each),
+            _from_json(int | None, each.get("val_tokens")),
+        )
         for name, each in sorted(stored["mixture"].items(), key=lambda named: named[1]["place"])
     )
     return replace(Recipe(**_load(Recipe, {**stored, "mixture": ()}, "")), mixture=mixture)

@@ -187,8 +187,8 @@ def _nanogpt_shards(manifest: Manifest, _: ReadLengths) -> Iterator[str]:
 
 
 def _nanotron_settings(outline: Outline) -> Iterator[str]:
-    recipe, tokenizer, names = outline.recipe, outline.tokenizer, ShardNames(outline.recipe.output)
-    if outline.has_validation and names.folder("val") == names.folder("train"):
+    recipe, tokenizer, names = outline.recipe, outline.tokenizer, ShardNames.of(outline.recipe)
+    if outline.has_validation and names.folders_of("val") & names.folders_of("train"):
         also = " and output.val_name=null" if recipe.output.val_name else ""
         yield (
             "reads every .ds file in a folder, so it would train on validation too. "
@@ -258,7 +258,7 @@ def _olmo_shards(manifest: Manifest, _: ReadLengths) -> Iterator[str]:
 
 
 def _load_dataset_settings(outline: Outline) -> Iterator[str]:
-    names = ShardNames(outline.recipe.output).assign({"val": int(outline.has_validation), "train": 1})
+    names = ShardNames.of(outline.recipe).examples(outline.has_validation)
     splits = {name: split for split in names for name in names[split]}
     if not (loaded := loaded_splits(splits)):
         fault = "take every file for train, the index too"

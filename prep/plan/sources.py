@@ -2,16 +2,18 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from prep.errors import UserError
 from prep.formats import text_format
 from prep.layout.allocator import SplitAllocator
-from prep.layout.splits import NoSplit
+from prep.layout.head import Head, find_head
+from prep.layout.splits import NoSplit, SplitRule, split_rule
 from prep.output.dropped import SAMPLE_SIZE
 from prep.parts.funnel import DEDUP
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
@@ -19,7 +21,7 @@ from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
 from prep.plan.trail import PartSize, Trail
-from prep.recipe import SPLITS, Budget, Recipe, Split
+from prep.recipe import SPLITS, Budget, Count, Recipe, Shuffle, Split
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.dedup import SourceParts, corpus_filter
 from prep.shape.shuffle import shuffled
@@ -49,50 +51,130 @@ class SourcePlanner:
         self._may_cut = not text_format(recipe.output)
         self._dropped = recipe.output.dropped
 
-    def take(self, source: ResolvedSource, receipts: Resumable) -> SourceResult:
-        trail, progress = Trail(), self._work.progress
+    def take_all(
+        self, sources: Sequence[ResolvedSource], encode: Callable[[ResolvedSource, Any], Generator[Receipt]]
+    ) -> list[SourceResult]:
+        """Fixed validation is chosen first, so that no source's train can displace any of it as a copy."""
+        streams = [_SourceStream(each, partial(encode, each), self._shuffle, self._work) for each in sources]
+        for stream in streams:
+            if stream.source.has_fixed_validation:
+                with self._working_on(stream.source):
+                    stream.head = self._find_head(stream)
+        return list(map(self._take, streams))
+
+    @contextmanager
+    def _working_on(self, source: ResolvedSource) -> Iterator[None]:
+        progress = self._work.progress
         dedup_before = progress.seconds_in("dedup")
         with naming_source(source.name):
-            allocator, skips = self._allocate(source, receipts, trail)
+            yield
         progress.add_to_funnel(source.name, {DEDUP: progress.seconds_in("dedup") - dedup_before})
-        repeats = _repeats(source, allocator, self._work.records) if source.name else []
+
+    def _find_head(self, stream: "_SourceStream") -> Head:
+        most, given = stream.source.rule.settings.val_tokens, 0
+
+        def counting(receipts: Generator[Receipt]) -> Generator[Receipt]:
+            nonlocal given
+            with closing(receipts):
+                for receipt in receipts:
+                    given += receipt.counts.tokens
+                    yield receipt
+
+        filtered = self._filtered(stream, stream.source.rule, lambda: most - given)
+        with stream.rewinding(), closing(counting(filtered)) as receipts:
+            head = find_head(receipts, most, self._work.records)
+        if self._filter:
+            self._filter.end_source(head.records_in_last_part)
+        return head
+
+    def _filtered(
+        self, stream: "_SourceStream", rule: SplitRule, tokens_wanted: Callable[[], float]
+    ) -> Generator[Receipt]:
+        if not self._filter:
+            return stream.going_on()
+        name, first_rows = stream.source.name, stream.origins.first_rows
+        head_records = stream.head.records if stream.head else 0
+        parts = SourceParts(name, stream.going_on, rule, tokens_wanted, first_rows, head_records)
+        return self._filter.apply(self._work, parts)
+
+    def _take(self, stream: "_SourceStream") -> SourceResult:
+        source, origins, trail = stream.source, stream.origins, stream.trail
+        rule, budget = source.rule, source.budget
+        if stream.head and source.has_fixed_validation:
+            rule = split_rule(replace(rule.settings, val_tokens=Count(stream.head.tokens)))
+            budget = budget if source.trains else Budget(tokens=Count(stream.head.tokens))
+        allocator = SplitAllocator(rule, budget, self._work.records, self._may_cut)
+        with self._working_on(source):
+            if source.trains or not stream.head or stream.head.tokens:  # A budget of 0 would be no limit.
+                last = _fill(allocator, self._filtered(stream, rule, allocator.tokens_wanted), origins, trail)
+                if self._filter:
+                    self._filter.end_source(last.records)
+            stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._dropped])
+            trail.number_rows(origins.first_row)
+            skips = origins.skips(allocator.counts)
+        repeats = _repeats(source, allocator, self._work.records) if source.name and source.trains else []
         return SourceResult(source.name, allocator, skips, repeats, trail)
 
-    def _allocate(
-        self, source: ResolvedSource, receipts: Resumable, trail: Trail
-    ) -> tuple[SplitAllocator, list[Skips]]:
-        work = self._work
-        allocator = SplitAllocator(source.rule, source.budget, work.records, self._may_cut)
-        origins = Origins(source.settings, source.blocks, work)
-        everything, given = None, list[PartSize]()
-        if self._shuffle.mode == "global":
-            everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
-            _fill(everything, receipts(None), origins, trail)
-            in_new_order = self._shuffled(everything, source)
-            receipts = partial(_going_on, in_new_order, given)
-        if self._filter:
-            parts = SourceParts(
-                source.name, receipts, source.rule, allocator.tokens_wanted, origins.first_rows
-            )
-            self._filter.end_source(_fill(allocator, self._filter.apply(work, parts), origins, trail).records)
-        else:
-            _fill(allocator, receipts(None), origins, trail)
-        if everything:
-            # The whole source was read, so the documents that the budget left out must be counted too.
-            unused = Counter(over_budget=everything.counts.documents - allocator.counts.records)
-            dropped = everything.counts.dropped + unused
-            allocator.counts.add(Counts(dropped=dropped))
-            allocator.counts.found = everything.counts.found
-            with closing(in_new_order):
-                sizes = chain(given, map(PartSize.of, in_new_order))
-                trail.end_shuffle(allocator.counts, sizes, OVER_BUDGET_LISTED[self._dropped])
-        trail.number_rows(origins.first_row)
-        return allocator, origins.skips(allocator.counts)
 
-    def _shuffled(self, everything: SplitAllocator, source: ResolvedSource) -> Generator[Receipt]:
-        seed = ("global", self._shuffle.seed, source.name)
+class _SourceStream:
+    """One source's receipts, after any global shuffle. Its start can be read twice."""
+
+    def __init__(self, source: ResolvedSource, encode: Resumable, shuffle: Shuffle, work: Workspace) -> None:
+        self.source, self._encode, self._shuffle, self._work = source, encode, shuffle, work
+        self.origins, self.trail = Origins(source.settings, source.blocks, work), Trail()
+        self.head: Head | None = None
+        """Its validation, once a first reading has found that."""
+        self._unread = deque[Receipt]()
+        self._recorded: deque[Receipt] | None = None
+        self._last: Receipt | None = None
+        self._has_ended = not source.blocks
+        self._everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
+        self._in_new_order, self._shuffled_sizes = self._shuffled(), list[PartSize]()
+
+    def going_on(self, _last: Receipt | None = None) -> Generator[Receipt]:
+        """Take up the stream where it was left."""
+        while self._unread:
+            yield self._unread.popleft()
+        if self._has_ended:
+            return
+        with closing(self._unseen()) as receipts:
+            for self._last in receipts:
+                if self._recorded is not None:
+                    self._recorded.append(self._last)
+                yield self._last
+        self._has_ended = True
+
+    @contextmanager
+    def rewinding(self) -> Iterator[None]:
+        """What is read within this block is given again after it."""
+        self._recorded = recorded = deque[Receipt]()
+        yield
+        self._unread, self._recorded = recorded, None
+
+    def _unseen(self) -> Generator[Receipt]:
+        if self._shuffle.mode != "global":
+            yield from self._encode(self._last)
+            return
+        for receipt in self._in_new_order:  # Unlike `yield from`, this leaves it open.
+            self._shuffled_sizes.append(PartSize.of(receipt))
+            yield receipt
+
+    def _shuffled(self) -> Generator[Receipt]:
+        _fill(self._everything, self._encode(None), self.origins, self.trail)
+        seed = ("global", self._shuffle.seed, self.source.name)
         for home in SPLITS:  # A separate validation input is shuffled by itself.
-            yield from shuffled(self._work, everything.spans.pop(home), seed, source.rule, home)
+            yield from shuffled(self._work, self._everything.spans.pop(home), seed, self.source.rule, home)
+
+    def count_the_rest(self, taken: Counts, most_listed: float) -> None:
+        """A global shuffle has read the whole source, so add what the budget has left to the counts."""
+        if self._shuffle.mode != "global" or not self.source.blocks:
+            return
+        read = self._everything.counts
+        taken.add(Counts(dropped=read.dropped + Counter(over_budget=read.documents - taken.records)))
+        taken.found = read.found
+        with closing(self._in_new_order):
+            sizes = chain(self._shuffled_sizes, map(PartSize.of, self._in_new_order))
+            self.trail.end_shuffle(taken, sizes, most_listed)
 
 
 def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, trail: Trail) -> Counts:
@@ -110,13 +192,6 @@ def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Orig
     for spans in allocator.spans.values():
         spans[:] = map(origins.with_true_rows, spans)
     return taken
-
-
-def _going_on(receipts: Iterator[Receipt], given: list[PartSize], last: Receipt | None) -> Generator[Receipt]:
-    """Take up a stream where it was left, and note what it gives. Closing this leaves it open."""
-    for receipt in receipts:
-        given.append(PartSize.of(receipt))
-        yield receipt
 
 
 def _repeats(source: ResolvedSource, allocator: SplitAllocator, load: LoadRecords) -> list[Span]:

@@ -2,16 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from prep.encode.step import Encoder
 from prep.errors import UserError
 from prep.formats import FORMATS
 from prep.layout.allocator import SplitAllocator
-from prep.layout.shards import Shard, Splits, lay_out
+from prep.layout.shards import Shard, Splits, Stream, lay_out
 from prep.layout.splits import split_rule
+from prep.output.names import ShardNames
 from prep.parts.receipt import Counts
 from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
@@ -21,6 +21,7 @@ from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
+from prep.resolve.validation import remedy_for_no_validation, wants_validation
 from prep.shape.best_fit import RowSettings
 from prep.shape.mixture import SourceStream, interleaved
 from prep.shape.packing import PACKERS, Leftover, row_fill
@@ -57,12 +58,13 @@ def plan(job: Job, work: Workspace, encoder: Encoder) -> Plan:
     """Encode blocks until the token budget is met, then assign the tokens to shards."""
     if not job.sources:
         return Plan()
-    planner = SourcePlanner(job.recipe, work)
-    results = [planner.take(source, partial(encoder.receipts, source)) for source in job.sources]
+    results = SourcePlanner(job.recipe, work).take_all(job.sources, encoder.receipts)
     work.progress.begin("plan")
     planned = plan_shards(job.recipe, job.row_length, job.tokenizer.pad, work, results)
     largest = max(planned.shards, key=lambda shard: shard.tokens)
     check_shard_fits(largest.name, largest.tokens, job.recipe, job.dtype, job.output.uri)
+    for warning in _missing_validation(job, planned):
+        log.warning(warning)
     return planned
 
 
@@ -70,7 +72,7 @@ def plan_shards(
     recipe: Recipe, row_length: int | None, pad_id: int, work: Workspace, sources: Sequence[SourceResult]
 ) -> Plan:
     """Mix the sources, pack the splits, and cut them into shards."""
-    splits = _mixed(work, sources) if recipe.mixture else sources[0].allocator.spans
+    splits = _streams(recipe, work, sources)
     is_ragged = row_fill(recipe) == "ragged"
     rows = RowSettings(row_length or 1, None if is_ragged else pad_id, recipe.shuffle.seed)
     packed, leftovers, ragged_rows = PACKERS[recipe.pack.mode].pack(work, splits, rows)
@@ -93,10 +95,21 @@ def plan_shards(
     )
 
 
-def _mixed(work: Workspace, sources: Sequence[SourceResult]) -> Splits:
+def _streams(recipe: Recipe, work: Workspace, sources: Sequence[SourceResult]) -> Splits:
+    if not recipe.mixture:
+        return {Stream(split): spans for split, spans in sources[0].allocator.spans.items()}
     val = [SourceStream(str(each.name), each.allocator.spans["val"]) for each in sources]
     train = [SourceStream(str(each.name), each.allocator.spans["train"], each.repeats) for each in sources]
-    return {"val": interleaved(work, val), "train": interleaved(work, train)}
+    groups = {Stream("val"): val}
+    if ShardNames.of(recipe).val_files:
+        groups = {Stream("val", each.name): [each] for each in val}
+    return {stream: interleaved(work, group) for stream, group in (groups | {Stream("train"): train}).items()}
+
+
+def _missing_validation(job: Job, planned: Plan) -> Iterator[str]:
+    for source in job.sources:
+        if wants_validation(job.recipe, source) and planned.sources[source.name].tokens.get("val") == 0:
+            yield f"{source.key} has no validation. {remedy_for_no_validation(source)}"
 
 
 def _count(splits: Splits) -> int:

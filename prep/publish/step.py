@@ -19,6 +19,7 @@ from prep.filenames import CONTAMINATION, REPORT, SKIPPED, UNIGRAM_COUNTS
 from prep.formats import FORMATS
 from prep.output.files import Destination, OutputFiles
 from prep.output.manifest import Json, Manifest, to_json
+from prep.output.names import ShardNames
 from prep.parts.funnel import FunnelRow
 from prep.parts.receipt import Counts
 from prep.parts.workspace import Workspace
@@ -49,7 +50,10 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         files.write(CONTAMINATION, to_json(contamination))
     if SKIPPED in job.other_files:
         _write_skipped(files, work, plan)
-    counts = plan.counts
+    counts, shards = plan.counts, {shard.name for shard in plan.shards}
+    val_files = {
+        source: name for source, name in ShardNames.of(job.recipe).val_files.items() if name in shards
+    }
     manifest = Manifest(
         files=sorted(written.files + files.records, key=lambda file: (file.split is None, file.name)),
         documents=_documents(counts),
@@ -62,6 +66,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
                 "tokens": source.tokens,
                 "repeated_tokens": source.repeated_tokens,
             }
+            | ({"val_file": val_files[name]} if name in val_files else {})
             for name, source in plan.sources.items()
             if name is not None
         },

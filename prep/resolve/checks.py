@@ -1,6 +1,7 @@
 """Refuses settings that are valid one by one but do not go together, before any work is done."""
 
 import codecs
+import math
 from collections.abc import Iterator
 
 from prep.errors import UserError, did_you_mean
@@ -9,7 +10,7 @@ from prep.layout.shards import shard_size
 from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
 from prep.recipe import OutputSettings, Recipe, Source, Split
-from prep.resolve.sources import divide_by_weight, naming_source
+from prep.resolve.sources import naming_source, shares_of
 from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
 from prep.sources.readers import READERS
@@ -26,7 +27,7 @@ def check_recipe(recipe: Recipe) -> None:
             _check_choice("source.format", source.format, ["auto", *(k for k in READERS if k != "datasets")])
             _check_encoding(source.encoding)
             _refuse(_source_conflicts(source, recipe.split))
-    ShardNames(recipe.output).check()
+    ShardNames.of(recipe).check()
     _refuse(_mixture_conflicts(recipe))
     _refuse(_format_conflicts(recipe))
     _refuse(_conflicts(recipe))
@@ -73,11 +74,32 @@ def _mixture_conflicts(recipe: Recipe) -> Iterator[str]:
     if not (budget := min(filter(None, [recipe.budget.tokens, recipe.budget.train_tokens]), default=None)):
         yield "A mixture's weights are shares of a budget. Set budget.train_tokens or budget.tokens."
     for each in mixture:
-        if each.weight <= 0:
-            yield f"mixture.{each.name}.weight must be above 0. To drop it, set mixture.{each.name}=null."
-    for each, share in zip(mixture, divide_by_weight(budget, mixture), strict=True):
-        if share < 2:
+        if each.weight < 0:
+            yield f"mixture.{each.name}.weight is below 0. To leave it out of train, set it to 0."
+        if each.val_tokens is not None and "val_tokens" not in split_rule(recipe.split).keys:
+            yield (
+                f"mixture.{each.name}.val_tokens does nothing with split.mode={recipe.split.mode}. "
+                "It needs split.mode=head."
+            )
+    if not any(each.weight for each in mixture):
+        yield "Every weight of the mixture is 0, which leaves no train. Raise one."
+    reserved = sum(each.val_tokens or 0 for each in mixture)
+    if recipe.budget.tokens and recipe.budget.tokens <= reserved:
+        yield (
+            f"budget.tokens={recipe.budget.tokens:,} leaves nothing after the sources' {reserved:,} "
+            "val_tokens. Raise the first, lower the others, or set budget.train_tokens instead."
+        )
+    has_own = any(each.val_tokens is not None for each in mixture)
+    for each, (split, share) in zip(mixture, shares_of(recipe), strict=True):
+        tokens = (share.tokens or 0) - (each.val_tokens or 0) if recipe.budget.tokens else math.inf
+        train_tokens = (share.train_tokens or 0) if recipe.budget.train_tokens else math.inf
+        if each.weight and min(tokens, train_tokens) < 2:
             yield f"mixture.{each.name} would get almost none of {budget:,} tokens. Raise its weight."
+        if has_own and each.weight and each.val_tokens is None and tokens <= split.val_tokens:
+            yield (
+                f"mixture.{each.name} would give all of its {tokens:,} tokens to its share of "
+                f"split.val_tokens. Set mixture.{each.name}.val_tokens, or raise budget.tokens."
+            )
     if not recipe.tokenizer.name:
         yield "A tokenizer is trained on one source, not a mixture. Train it first, and set tokenizer.name."
 

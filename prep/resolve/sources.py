@@ -37,6 +37,10 @@ class ResolvedSource:
     """Whether the budget can end the reading before the input ends."""
     signatures: tuple[Transform, ...]
     """They add the key columns that de-duplication compares."""
+    has_fixed_validation: bool = False
+    """Whether its validation is whole documents, which are chosen before any source's train."""
+    trains: bool = True
+    """False for a weight of 0."""
 
     @property
     def key(self) -> str:
@@ -55,9 +59,7 @@ def resolve_sources(
     dedup = corpus_filter(recipe.dedup)
     signatures = dedup.signatures if dedup else ()
 
-    def resolve(
-        name: str | None, source: Source, split: Split, budget: Budget, passes: int
-    ) -> ResolvedSource:
+    def resolve(name: str | None, source: Source, split: Split, budget: Budget) -> ResolvedSource:
         rule = split_rule(split)
         with naming_source(name):
             payloads = [TextPayloads.of(source, as_text)] if as_text else []
@@ -73,20 +75,44 @@ def resolve_sources(
                 pipeline = TransformPipeline.of(extracting, last=rule.transforms)
         blocks = cut_blocks(pinned.files, source.block_bytes, recipe.shuffle)
         may_stop_early = bool(budget.tokens or budget.train_tokens) and recipe.shuffle.mode != "global"
-        return ResolvedSource(
-            name, pinned, blocks, pipeline, rule, budget, passes, may_stop_early, signatures
-        )
+        return ResolvedSource(name, pinned, blocks, pipeline, rule, budget, 1, may_stop_early, signatures)
 
     if not recipe.mixture:
-        return [resolve(None, source, recipe.split, recipe.budget, 1) for source in recipe.sources.values()]
-    totals = (recipe.split.val_tokens, recipe.budget.tokens, recipe.budget.train_tokens)
-    divided = [divide_by_weight(total, recipe.mixture) for total in totals]
+        return [resolve(None, source, recipe.split, recipe.budget) for source in recipe.sources.values()]
     sources = []
-    for each, val_tokens, tokens, train_tokens in zip(recipe.mixture, *divided, strict=True):
-        split = replace(recipe.split, val_tokens=val_tokens)
-        budget = replace(recipe.budget, tokens=tokens, train_tokens=train_tokens)
-        sources.append(resolve(each.name, each.source, split, budget, each.max_passes))
+    for each, (split, budget) in zip(recipe.mixture, shares_of(recipe), strict=True):
+        source = resolve(each.name, each.source, split, budget)
+        if not each.weight and not each.val_tokens:
+            source = replace(source, blocks=_only_validation(source.blocks))
+        is_fixed = bool(each.val_tokens)
+        sources.append(
+            replace(source, max_passes=each.max_passes, has_fixed_validation=is_fixed, trains=each.weight > 0)
+        )
     return sources
+
+
+def _only_validation(blocks: Sequence[Block]) -> list[Block]:
+    return [block for block in blocks if block.split == "val"]
+
+
+def shares_of(recipe: Recipe) -> Iterator[tuple[Split, Budget]]:
+    """Yield the split and the budget of each source of a mixture.
+
+    A source's own `val_tokens` come out of `budget.tokens` first, so that no weight can cut them short.
+    """
+    mixture, budget = recipe.mixture, recipe.budget
+    reserved = sum(each.val_tokens or 0 for each in mixture)
+    totals = recipe.split.val_tokens, budget.tokens and budget.tokens - reserved, budget.train_tokens
+    divided = [divide_by_weight(total, mixture) for total in totals]
+    for each, val_share, tokens, train_tokens in zip(mixture, *divided, strict=True):
+        split = replace(
+            recipe.split, val_tokens=Count(val_share if each.val_tokens is None else each.val_tokens)
+        )
+        if not each.weight and not each.val_tokens:
+            split = Split()
+        if budget.tokens or not each.weight:
+            tokens = Count(tokens + (each.val_tokens or 0))
+        yield split, replace(budget, tokens=tokens, train_tokens=train_tokens)
 
 
 def divide_by_weight(total: int | None, mixture: Sequence[MixtureComponent]) -> list[Count]:

@@ -108,12 +108,12 @@ class Job:
             is_forced = self.execution.force or self.output.is_being_replaced_by(self.identity.fingerprint)
             if not differences and not is_forced and not self.output.missing(manifest):
                 return manifest
-        folders = ShardNames(self.recipe.output).folders() | ({DROPPED} if self.lists_dropped else set())
+        folders = ShardNames.of(self.recipe).folders() | ({DROPPED} if self.lists_dropped else set())
         self.output.refuse_foreign_files(self._could_write, folders)
         return None
 
     def _could_write(self, name: str) -> bool:
-        is_shard = ShardNames(self.recipe.output).could_name(name)
+        is_shard = ShardNames.of(self.recipe).could_name(name)
         numbered = f"{INDEX_NAMES}|{DROPPED_NAMES}" if self.lists_dropped else INDEX_NAMES
         return is_shard or name in self.other_files or bool(re.fullmatch(numbered, name))
 

@@ -25,7 +25,7 @@ from prep.recipe import Dedup
 from prep.records import DUPLICATE, NEAR_DUPLICATE
 from prep.shape import matches
 from prep.shape.exchange import SUFFIX, Exchange, exchange_room
-from prep.shape.matches import Group, KeyMatcher, SeenKeys
+from prep.shape.matches import Group, KeyMatcher, SecondReading, SeenKeys
 from prep.transforms import Transform
 from prep.transforms.hashes import MinHash, TextHash
 
@@ -52,6 +52,8 @@ class SourceParts:
     """Estimates how many more tokens the budget will take."""
     first_rows: Callable[[Sequence[Receipt]], list[int]]
     """Gives what to add to each part's row numbers to get those of the input file."""
+    head_records: int = 0
+    """So many of its first records have been filtered before, and were chosen for validation."""
 
 
 @dataclass
@@ -94,6 +96,8 @@ class ExactDedup:
         self.settings = settings
         self._groups: list[Group] = []
         self._seen = SeenKeys()
+        self._first_starts: dict[str | None, int] = {}
+        self._second_reading = SecondReading()
         self._documents = self._next_position = self._last_part_position = self._unused_from = 0
 
     @property
@@ -114,13 +118,15 @@ class ExactDedup:
     def apply(self, work: Workspace, source: SourceParts) -> Generator[Receipt]:
         """Under a budget the stream is read in batches, since nobody knows in advance how much is kept."""
         last, read, kept, least = None, 1, 1, 0.0
-        self._last_part_position = self._unused_from
+        self._last_part_position, start = self._unused_from, self._next_position
+        shift = start - self._first_starts.setdefault(source.name, start)
+        self._second_reading = SecondReading(start + source.head_records, shift)
         while True:
             size = max(source.tokens_wanted() * BATCH_MARGIN * read / kept, least)
             batch = _PartBatch.read(source.receipts(last), size)
             if batch.receipts:
-                # A mixture has a budget, so without one this batch is the job's only one.
-                for receipt in self._filter(work, source, batch, math.isinf(size) or bool(batch.error)):
+                is_the_jobs_last = math.isinf(size) and source.name is None
+                for receipt in self._filter(work, source, batch, is_the_jobs_last):
                     kept += receipt.counts.tokens
                     yield receipt
             if batch.error:
@@ -179,6 +185,7 @@ class ExactDedup:
                 [receipt.part for receipt in batch.receipts[cut]],
                 positions[cut.start : cut.stop + 1].tolist(),
                 first_rows[cut],
+                self._second_reading,
             )
             for cut in cut_by_weight(records, size)
         ]
@@ -193,7 +200,7 @@ class ExactDedup:
     def kept_share(self, sample: pa.Table) -> float:
         """Return the share of these records' tokens that would be kept if they were the whole corpus."""
         keys, tokens = matches.keys_of(sample, 0, self.width), np.asarray(sample["tokens"])
-        copies, _, _ = matches.find_copies(keys, matches.MATCHES.empty_table(), self.width)
+        copies, _, _ = matches.find_copies(keys, matches.MATCHES.empty_table(), self.width, SecondReading())
         return float(1 - tokens[copies].sum() / tokens.sum())
 
     def estimate(self, sample: pa.Table, stream: Volume, tokens_wanted: float) -> Usage:

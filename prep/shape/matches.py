@@ -41,6 +41,18 @@ PARTS_AT_ONCE = 4
 
 
 @dataclass(frozen=True, slots=True)
+class SecondReading:
+    """A source's validation is read before all train, and then again. It keeps its first positions."""
+
+    stop: int = 0
+    """The source's records before this position are read for the second time."""
+    shift: int = 0
+
+    def first_positions(self, positions: Int64s) -> Int64s:
+        return np.where(positions < self.stop, positions - self.shift, positions)
+
+
+@dataclass(frozen=True, slots=True)
 class Group:
     source: str | None
     parts: list[str]
@@ -48,6 +60,7 @@ class Group:
     """Of each part's first record, and then that of the next group."""
     first_rows: list[int]
     """What to add to each part's row numbers to get those of the input file."""
+    second_reading: SecondReading = SecondReading()
 
     def open(self, work: Workspace, which: Sequence[int]) -> Iterator[Part]:
         return map_ahead(work.open, [self.parts[at] for at in which], PARTS_AT_ONCE)
@@ -180,7 +193,9 @@ def drop_copies(
 
     def store_tables() -> list[str]:
         matches = concat([MATCHES.empty_table(), *partitions.read(work)])
-        copies, originals, is_exact = find_copies(group.keys(work, width), matches, width)
+        copies, originals, is_exact = find_copies(
+            group.keys(work, width), matches, width, group.second_reading
+        )
         verdicts, names = _described(work, group, originals, matches), list(group.parts)
         verdicts = verdicts.append_column("reason", pc.if_else(is_exact, DUPLICATE, NEAR_DUPLICATE))
         for at, part, cut in group.divide(work, copies):
@@ -193,7 +208,9 @@ def drop_copies(
     return list(map_ahead(lambda name: rule.receipt(name, work.records(name), "train"), names, PARTS_AT_ONCE))
 
 
-def find_copies(keys: pa.Table, matches: pa.Table, width: int) -> tuple[Int64s, Int64s, Flags]:
+def find_copies(
+    keys: pa.Table, matches: pa.Table, width: int, second_reading: SecondReading
+) -> tuple[Int64s, Int64s, Flags]:
     """Return the position of each copy, that of its original, and whether they have the same text.
 
     The original is the first document with the same text, or else the first that shares a band.
@@ -206,7 +223,8 @@ def find_copies(keys: pa.Table, matches: pa.Table, width: int) -> tuple[Int64s, 
     starts = np.flatnonzero(numbers % width == 0)
     positions = numbers[starts] // width
     by_text, by_any = earliest[starts], np.minimum.reduceat(earliest, starts)
-    is_copy, is_exact = by_any < positions, by_text < positions
+    own = second_reading.first_positions(positions)
+    is_copy, is_exact = by_any < own, by_text < own
     return positions[is_copy], np.where(is_exact, by_text, by_any)[is_copy], is_exact[is_copy]
 
 

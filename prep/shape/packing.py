@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from prep.formats import FORMATS
 from prep.formats.format import RowFill
-from prep.layout.shards import Splits
+from prep.layout.shards import Splits, Stream
 from prep.layout.splits import split_rule
 from prep.parts.spans import Span, count_tokens, take_tokens
 from prep.parts.volume import Volume
@@ -72,20 +72,20 @@ class ConcatPacker(Packer):
     drops_documents = True
 
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
-        kept: dict[SplitName, list[Span]] = {}
+        kept: dict[Stream, list[Span]] = {}
         leftovers: dict[str | None, Leftover] = defaultdict(Leftover)
         dropped, written = set[tuple[str | None, int]](), set[tuple[str | None, int]]()
-        for split, spans in splits.items():
+        for stream, spans in splits.items():
             rest, total = deque(spans), count_tokens(spans)
-            kept[split] = take_tokens(rest, total - total % rows.length)
+            kept[stream] = take_tokens(rest, total - total % rows.length)
             for source, document, tokens, is_repeat in _segments_of(work, rest):
-                leftovers[source].tokens[split] += tokens
+                leftovers[source].tokens[stream.split] += tokens
                 if is_repeat:
                     leftovers[source].repeated_tokens += tokens
                 else:
                     dropped.add((source, document))
             # If a document is cut, here or by a `head` split, its written piece is at one end of a split.
-            ends = kept[split][:1] + kept[split][-1:]
+            ends = kept[stream][:1] + kept[stream][-1:]
             written.update((source, document) for source, document, *_ in _segments_of(work, ends))
         for source, document in dropped - written:
             leftovers[source].documents.append(document)
@@ -118,9 +118,9 @@ class BestFitPacker(Packer):
         yield from super().conflicts(recipe)
 
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
-        packed = {split: pack_best_fit(work, spans, rows, split) for split, spans in splits.items()}
+        packed = {each: pack_best_fit(work, spans, rows, each.split) for each, spans in splits.items()}
         ragged_rows = sum(count for _, count in packed.values()) if rows.pad_id is None else None
-        return Packed({split: spans for split, (spans, _) in packed.items()}, {}, ragged_rows)
+        return Packed({each: spans for each, (spans, _) in packed.items()}, {}, ragged_rows)
 
     def scratch_bytes(self, split: Volume, row_length: int) -> float:
         return estimate_best_fit(split, row_length)

@@ -80,7 +80,7 @@ def _swapped(files: ListedFiles, file: HashedFile) -> str | None:
 
 def find_strays(files: ListedFiles) -> Findings:
     """Find unlisted files that a trainer's glob would match as part of the output."""
-    names = ShardNames(files.manifest.recipe.output)
+    names = ShardNames.of(files.manifest.recipe)
     unlisted = OutputFolder(files.output_uri).sizes(files.records).keys() - files.records.keys()
     globs = {_glob(shard.name, names) for shard in files.manifest.shards()}
     pattern = re.compile("|".join([INDEX_NAMES, DROPPED_NAMES, *globs]))

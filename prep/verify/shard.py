@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -54,6 +55,7 @@ class IndexTotals:
     highest_document: int = -1
     last_fragment: tuple[int, int, int] = (-1, -1, -1)
     """Its shard, offset and document."""
+    first_shard: float = math.inf
 
     def __add__(self, other: "IndexTotals") -> "IndexTotals":
         return IndexTotals(
@@ -61,6 +63,7 @@ class IndexTotals:
             self.document_starts + other.document_starts,
             max(self.highest_document, other.highest_document),
             max(self.last_fragment, other.last_fragment),
+            min(self.first_shard, other.first_shard),
         )
 
 
@@ -181,6 +184,7 @@ class _ShardCheck:
                 int((document_offsets[rows] == 0).sum()),
                 int(documents[rows].max()),
                 (self._shard.number, int(offsets[rows[-1]]), int(documents[rows[-1]])),
+                self._shard.number,
             )
 
     def _check_pairs(self, batch: FragmentBatch) -> Iterator[int]:

@@ -13,6 +13,7 @@ from prep.filenames import MANIFEST, UNIGRAM_COUNTS
 from prep.layout.splits import split_rule
 from prep.output.index import index_names
 from prep.output.manifest import Json, Manifest
+from prep.output.names import ShardNames
 from prep.recipe import SPLITS
 from prep.shape.packing import PACKERS, row_fill
 from prep.verify.canonical_mask import ForbiddenPair, StoredMask
@@ -157,6 +158,8 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
             for split, tokens in manifest.sources[name]["tokens"].items():
                 if tokens != (indexed := by_split.get(split, whole).tokens):
                     yield f"it counts {tokens:,} {split} tokens{of}, and the index {indexed:,}"
+            if fault := _wrong_validation(manifest, name, by_split["val"]):
+                yield fault
         kept, numbered, starts = documents["kept"], whole.highest_document + 1, whole.document_starts
         all_kept += kept
         # Documents are numbered from 0 with no gap, even with repeats, except for those of a partial row.
@@ -170,6 +173,21 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
         yield f"it counts {kept:,} kept documents, and its sources {all_kept:,}"
     if read != (accounted := kept + sum(dropped.values())):
         yield f"it counts {read:,} documents read, but {accounted:,} kept or dropped"
+
+
+def _wrong_validation(manifest: Manifest, source: str, indexed: IndexTotals) -> str | None:
+    most = next((each.val_tokens for each in manifest.recipe.mixture if each.name == source), None)
+    if most is not None and indexed.tokens > most:
+        return f"it allows {source} {most:,} val tokens, and the index has {indexed.tokens:,}"
+    if own_files := ShardNames.of(manifest.recipe).val_files:
+        expected = own_files.get(source) if indexed.tokens else None
+        if (stated := manifest.sources[source].get("val_file")) != expected:
+            return f"it gives {source} the validation file {stated}, and not {expected}"
+        names = list(index_names(manifest))
+        for shard in (indexed.first_shard, indexed.last_fragment[0]) if expected else ():
+            if names[int(shard)] != expected:
+                return f"by the index, {names[int(shard)]} holds validation of {source}"
+    return None
 
 
 def _wrong_unigram_counts(uri: str, counted: Int64s) -> str | None:

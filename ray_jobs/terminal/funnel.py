@@ -17,6 +17,7 @@ def show_sources(sources: Sequence["SourceEstimate"]) -> None:
         [
             each.name or "source",
             "unknown" if each.tokens is None else count(each.tokens),
+            "unknown" if each.val_tokens is None else count(each.val_tokens),
             "unknown" if each.share is None else share(each.share, 1),
             "unknown" if each.passes is None else f"{each.passes:.3g}",
             "unknown" if each.bytes_per_token is None else f"{each.bytes_per_token:.2f}",
@@ -24,7 +25,7 @@ def show_sources(sources: Sequence["SourceEstimate"]) -> None:
         for each in sources
     ]
     say("By source")
-    say_grid(["name", "tokens", "share", "passes", "bytes per token"], rows)
+    say_grid(["name", "tokens", "in val", "share", "passes", "bytes per token"], rows)
     for source in sources:
         say(f"Funnel of the sample of {source.name}" if source.name else "Funnel of the sample")
         _show_funnel(source)

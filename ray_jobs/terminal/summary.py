@@ -87,7 +87,8 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
     for name, source in manifest.sources.items():
         by_split = ", ".join(f"{tokens:,} in {split}" for split, tokens in source["tokens"].items())
         tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"
-        yield f"  {name}", f"{tokens}; documents: {_documents(source['documents'])}"
+        val_file = f"; validation: {source['val_file']}" if "val_file" in source else ""
+        yield f"  {name}", f"{tokens}; documents: {_documents(source['documents'])}{val_file}"
     if manifest.row_length and manifest.ragged_rows:
         rows, room = plural(manifest.ragged_rows, "row"), manifest.ragged_rows * manifest.row_length
         yield "packing", f"{rows} of up to {manifest.row_length:,}; {manifest.tokens() / room:.2%} full"
