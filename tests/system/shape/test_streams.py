@@ -174,7 +174,7 @@ def two_sources(tmp_path):
             "fewer than its share. Lower its weight or the budget, or set mixture.short.max_passes=",
         ),
         ([], "Set budget.train_tokens"),
-        (["budget.tokens=99", "mixture.short.weight=0"], "mixture.short=null"),
+        (["budget.tokens=99", "mixture.short.weight=-1"], "set it to 0"),
         (["budget.tokens=99", "mixture.short.wieght=1"], "is not a key"),
         (["budget.tokens=99", "mixture.short.text_column=body"], "Set mixture.short.text_column to"),
         (["budget.tokens=99", "source.path=other"], "Set mixture.long.path"),
