@@ -57,7 +57,7 @@ def test_a_name_stays_inside_the_output_and_clear_of_its_other_files(key, patter
         ({"name": "{split}/{number:03}"}, "output.digits pads"),
         ({"name": "{split}/{"}, "holds {split}"),
         ({"val_name": ""}, "inside the output"),
-        ({"val_name": "val/{source}"}, "without braces"),
+        ({"val_name": "val/{number}"}, "without braces"),
         ({"val_name": "unigram_counts", "format": "npy"}, "for itself"),
         ({"val_name": "canonical_mask", "format": "olmo"}, "for itself"),
         ({"name": "{split}/{number}", "val_name": "train/7"}, "no train shard could have"),
