@@ -16,15 +16,15 @@ from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.recipe import SPLITS, Recipe, SplitName
 
 
-class Stream(NamedTuple):
+class ShardGroup(NamedTuple):
     """What is packed and cut into shards by itself: a split, or one source's validation."""
 
     split: SplitName
     source: str | None = None
 
 
-Splits = Mapping[Stream, Sequence[Span]]
-_Contents = Mapping[Stream, Sequence[tuple[Sequence[Span], RowSample | None]]]
+Splits = Mapping[ShardGroup, Sequence[Span]]
+_Contents = Mapping[ShardGroup, Sequence[tuple[Sequence[Span], RowSample | None]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,19 +45,19 @@ class Shard:
 
 def lay_out(splits: Splits, recipe: Recipe, row_length: int | None, load: LoadRecords) -> list[Shard]:
     """`row_length` is set if all rows have that length."""
-    contents = _sampled_rows(splits[Stream("train")], recipe, row_length) or {
+    contents = _sampled_rows(splits[ShardGroup("train")], recipe, row_length) or {
         stream: [(shard, None) for shard in _cut(stream.split, spans, recipe, row_length, load)]
         for stream, spans in splits.items()
     }
     namer = ShardNames.of(recipe)
-    own_files = {name: contents[Stream("val", source)] for source, name in namer.val_files.items()}
+    own_files = {name: contents[ShardGroup("val", source)] for source, name in namer.val_files.items()}
     named: list[tuple[str, SplitName, Sequence[Span], RowSample | None]]
     named = [(name, "val", *content) for name in own_files for content in own_files[name]]
-    names = namer.assign({split: len(contents.get(Stream(split), ())) for split in SPLITS})
+    names = namer.assign({split: len(contents.get(ShardGroup(split), ())) for split in SPLITS})
     named += [
         (name, split, *content)
         for split in names
-        for name, content in zip(names[split], contents.get(Stream(split), ()), strict=True)
+        for name, content in zip(names[split], contents.get(ShardGroup(split), ()), strict=True)
     ]
     return [Shard(*each, index_name(at, len(named))) for at, each in enumerate(named)]
 
@@ -76,7 +76,9 @@ def _sampled_rows(stream: Sequence[Span], recipe: Recipe, row_length: int | None
     tokens = count_tokens(stream)
     shard_rows = {split: (shard_size(split, recipe, row_length) or tokens) // row_length for split in SPLITS}
     samples = split_rule(recipe.split).sample_rows(tokens // row_length, row_length, shard_rows)
-    return {Stream(each): [(stream, rows) for rows in samples[each]] for each in SPLITS} if samples else None
+    return (
+        {ShardGroup(each): [(stream, rows) for rows in samples[each]] for each in SPLITS} if samples else None
+    )
 
 
 def _cut(

@@ -55,7 +55,9 @@ class SourcePlanner:
         self, sources: Sequence[ResolvedSource], encode: Callable[[ResolvedSource, Any], Generator[Receipt]]
     ) -> list[SourceResult]:
         """Fixed validation is chosen first, so that no source's train can displace any of it as a copy."""
-        streams = [_SourceStream(each, partial(encode, each), self._shuffle, self._work) for each in sources]
+        streams = [
+            _SourceReceipts(each, partial(encode, each), self._shuffle, self._work) for each in sources
+        ]
         for stream in streams:
             if stream.source.has_fixed_validation:
                 with self._working_on(stream.source):
@@ -70,7 +72,7 @@ class SourcePlanner:
             yield
         progress.add_to_funnel(source.name, {DEDUP: progress.seconds_in("dedup") - dedup_before})
 
-    def _find_head(self, stream: "_SourceStream") -> Head:
+    def _find_head(self, stream: "_SourceReceipts") -> Head:
         most, given = stream.source.rule.settings.val_tokens, 0
 
         def counting(receipts: Generator[Receipt]) -> Generator[Receipt]:
@@ -88,7 +90,7 @@ class SourcePlanner:
         return head
 
     def _filtered(
-        self, stream: "_SourceStream", rule: SplitRule, tokens_wanted: Callable[[], float]
+        self, stream: "_SourceReceipts", rule: SplitRule, tokens_wanted: Callable[[], float]
     ) -> Generator[Receipt]:
         if not self._filter:
             return stream.going_on()
@@ -97,7 +99,7 @@ class SourcePlanner:
         parts = SourceParts(name, stream.going_on, rule, tokens_wanted, first_rows, head_records)
         return self._filter.apply(self._work, parts)
 
-    def _take(self, stream: "_SourceStream") -> SourceResult:
+    def _take(self, stream: "_SourceReceipts") -> SourceResult:
         source, origins, trail = stream.source, stream.origins, stream.trail
         rule, budget = source.rule, source.budget
         if stream.head and source.has_fixed_validation:
@@ -116,7 +118,7 @@ class SourcePlanner:
         return SourceResult(source.name, allocator, skips, repeats, trail)
 
 
-class _SourceStream:
+class _SourceReceipts:
     """One source's receipts, after any global shuffle. Its start can be read twice."""
 
     def __init__(self, source: ResolvedSource, encode: Resumable, shuffle: Shuffle, work: Workspace) -> None:

@@ -9,7 +9,7 @@ from prep.encode.step import Encoder
 from prep.errors import UserError
 from prep.formats import FORMATS
 from prep.layout.allocator import SplitAllocator
-from prep.layout.shards import Shard, Splits, Stream, lay_out
+from prep.layout.shards import Shard, ShardGroup, Splits, lay_out
 from prep.layout.splits import split_rule
 from prep.output.names import ShardNames
 from prep.parts.receipt import Counts
@@ -97,13 +97,15 @@ def plan_shards(
 
 def _streams(recipe: Recipe, work: Workspace, sources: Sequence[SourceResult]) -> Splits:
     if not recipe.mixture:
-        return {Stream(split): spans for split, spans in sources[0].allocator.spans.items()}
+        return {ShardGroup(split): spans for split, spans in sources[0].allocator.spans.items()}
     val = [SourceStream(str(each.name), each.allocator.spans["val"]) for each in sources]
     train = [SourceStream(str(each.name), each.allocator.spans["train"], each.repeats) for each in sources]
-    groups = {Stream("val"): val}
+    groups = {ShardGroup("val"): val}
     if ShardNames.of(recipe).val_files:
-        groups = {Stream("val", each.name): [each] for each in val}
-    return {stream: interleaved(work, group) for stream, group in (groups | {Stream("train"): train}).items()}
+        groups = {ShardGroup("val", each.name): [each] for each in val}
+    return {
+        stream: interleaved(work, group) for stream, group in (groups | {ShardGroup("train"): train}).items()
+    }
 
 
 def _missing_validation(job: Job, planned: Plan) -> Iterator[str]:

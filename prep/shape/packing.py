@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from prep.formats import FORMATS
 from prep.formats.format import RowFill
-from prep.layout.shards import Splits, Stream
+from prep.layout.shards import ShardGroup, Splits
 from prep.layout.splits import split_rule
 from prep.parts.spans import Span, count_tokens, take_tokens
 from prep.parts.volume import Volume
@@ -72,7 +72,7 @@ class ConcatPacker(Packer):
     drops_documents = True
 
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
-        kept: dict[Stream, list[Span]] = {}
+        kept: dict[ShardGroup, list[Span]] = {}
         leftovers: dict[str | None, Leftover] = defaultdict(Leftover)
         dropped, written = set[tuple[str | None, int]](), set[tuple[str | None, int]]()
         for stream, spans in splits.items():
