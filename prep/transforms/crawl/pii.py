@@ -20,6 +20,8 @@ from prep.transforms.crawl.verdicts import kept_values
 
 LONGEST_LOCAL_PART = 256
 CONTEXT_LENGTH = 32
+SMALL_NUMBER = 19
+"""Versions and sections mostly have four numbers up to this. Only one public address in 25,000 has."""
 
 # Latin, Greek and Cyrillic. Chinese or Thai words stand directly beside an address, and are no part of it.
 _LETTER = "A-Za-z\xc0-\xd6\xd8-\xf6\xf8-\u024f\u0300-\u052f\u1e00-\u1eff"
@@ -36,12 +38,18 @@ _LAST_OCTETS = re.compile(rf"\.(?<=[0-9]\.){_OCTET}\.{_OCTET}\.{_OCTET}(?![0-9A-
 _FIRST_OCTET = re.compile(rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}\Z")
 _BEFORE_A_VERSION = re.compile(
     r"(?:(?i:(?<![a-z])(?:vers(?:i[oó]n\w{0,2}|ão|ie)|ver|v|release|build|revision|rev|patch|firmware|kernel|linux|"
-    r"sections?|sección|seção|sezione|abschnitt|"
-    r"chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
+    r"sections?|chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
     r"|§\s*|[a-z][=~]=|(?<![\w/.])[A-Z][a-z]\w*/)\Z"  # The last two are `numpy==` and `Chrome/`.
 )
-_HEADING_OR_FILE = re.compile(r"(?m)^(?:1?[0-9]\.){4} |[0-9.]+\.(?:tar|tgz|zip|whl|jar)\b")
-_BETWEEN_VERSIONS = re.compile(r",? ?(?:and|or|to|through|-|->)? ?")
+_ARCHIVE_SUFFIX = re.compile(r"\.(?:tar|tgz|zip|whl|jar)\b")
+_BEFORE_AN_ADDRESS = re.compile(
+    r"(?i)(?<![a-z])(?:ips?|ipv4|addr\w*|inet|dns|\w*host|hosts|\w*servers?|client|gateway|proxy|"
+    r"connect\w*)(?![a-z]).*\Z|(?:\b(?:at|from|ping|ssh|user:?) ?|://|@)\Z"
+)
+_PORT_OR_PREFIX = re.compile("[:/][0-9]")
+_FAMILIAR_ADDRESSES = {"1.0.0.1", "1.1.1.1", "1.2.3.4", "4.2.2.2", "8.8.4.4", "8.8.8.8", "9.9.9.9"}
+"""Public name servers, and the usual example. People write these with no word to say what they are."""
+_BETWEEN_ITEMS = re.compile(r",? ?(?:and|or|to|through|-|->)? ?")
 _COLONS = re.compile(":[0-9A-Fa-f]{0,4}+:[0-9A-Fa-f:]*+")
 _FIRST_GROUP = re.compile(r"(?<![0-9A-Za-z])[0-9A-Fa-f]{1,4}\Z")
 
@@ -110,20 +118,32 @@ def _emails(text: str) -> Places:
 
 
 def _public_ipv4(text: str) -> Places:
-    version_end = 0
+    """In a list, what marks one item as a version or as an address also marks the next."""
+    last_stop, is_version, is_address = 0, False, False
     for rest in _LAST_OCTETS.finditer(text):
         if not (first := _FIRST_OCTET.search(text, max(0, rest.start() - 3), rest.start())):
             continue
         start, stop = first.start(), rest.end()
-        follows_a_version = version_end and _BETWEEN_VERSIONS.fullmatch(text, version_end, start)
-        if follows_a_version or _BEFORE_A_VERSION.search(text, max(0, start - CONTEXT_LENGTH), start):
-            version_end = stop
-            continue
-        if _HEADING_OR_FILE.match(text, start, stop + CONTEXT_LENGTH):
-            continue
-        address = IPv4Address(text[start:stop])
-        if not any(address in network for network in _NOT_PUBLIC_V4):
+        if not _BETWEEN_ITEMS.fullmatch(text, last_stop, start):
+            is_version = is_address = False
+        last_stop = stop
+        is_version = is_version or _is_marked_as_version(text, start, stop)
+        is_address = not is_version and (is_address or _looks_like_address(text, start, stop))
+        if is_address and not any(IPv4Address(text[start:stop]) in network for network in _NOT_PUBLIC_V4):
             yield start, stop
+
+
+def _is_marked_as_version(text: str, start: int, stop: int) -> bool:
+    before = max(0, start - CONTEXT_LENGTH)
+    return bool(_BEFORE_A_VERSION.search(text, before, start) or _ARCHIVE_SUFFIX.match(text, stop))
+
+
+def _looks_like_address(text: str, start: int, stop: int) -> bool:
+    """Four small numbers, as in `zlib 1.2.0.1`, need a sign that they are an address."""
+    numbers, before = text[start:stop], max(0, start - CONTEXT_LENGTH)
+    if max(map(int, numbers.split("."))) > SMALL_NUMBER or numbers in _FAMILIAR_ADDRESSES:
+        return True
+    return bool(_BEFORE_AN_ADDRESS.search(text, before, start) or _PORT_OR_PREFIX.match(text, stop))
 
 
 def _public_ipv6(text: str) -> Places:

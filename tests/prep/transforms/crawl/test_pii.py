@@ -1,7 +1,7 @@
 from ipaddress import IPv4Address, IPv6Address
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from prep.transforms.crawl.pii import Pii
@@ -24,6 +24,9 @@ mask = Pii(email_replacement="<E>", ipv4_replacement="<4>", ipv6_replacement="<6
             "whois.com/ip/8.8.4.4 or 8.8.4.0-8.8.4.9, server 8.8.8.8.",
             "whois.com/ip/<4> or <4>-<4>, server <4>.",
         ),
+        ("IP-Adresse: 3.5.2.1, 3.5.2.2 or 3.5.2.3", "IP-Adresse: <4>, <4> or <4>"),
+        ("From 12.1.2.3, ftp://5.6.7.8 or (5.6.7.9:21)", "From <4>, ftp://<4> or (<4>:21)"),
+        ("zlib 1.2.0.1 and 93.184.216.34, then 3.5.2.20", "zlib 1.2.0.1 and <4>, then <4>"),
         ("version 2.6.32.1 runs on 8.8.8.8", "version 2.6.32.1 runs on <4>"),
         ("[2606:4700:4700::1111]:443 IPv6:2a00:1450:4001:81b::200e: down", "[<6>]:443 IPv6:<6>: down"),
         ("2A00:1450:4001:81B:0:0:0:200E:8080 ::ffff:8.8.8.8", "<6>:8080 ::ffff:<4>"),
@@ -40,6 +43,7 @@ def test_addresses_are_replaced(text, expected):
         "versions 2.6.32.1, 2.6.32.2 and 2.6.32.3",
         'Chrome/120.0.0.0 pkg==4.9.0.80 linux-2.6.32.1.tar Section 4.2.1.3 "version": "1.0.0.1"',
         "Die Datei\n9.5.2.1. Syntax, Abschnitt 9.2.1.4, versión 3.1.1.3, novas-3.1.1.3.tar.gz",
+        "Z_RLE (zlib 1.2.0.1), GSM 04.06 5.4.1.4, 第 9.2.1.4 節, on the server:\n11.7.3.2. PAM",
         "1.3.6.1.4.1 999.1.1.1 1.2.3.256 1.000.000.000 1.2.3.4a",
         "10.0.0.1 192.168.1.1 127.0.0.1 255.255.255.0 ::1 fe80::1 fd00:2345:1::5 2001:db8::7:1",
         "12:30:45 2020:10:11 std::vector values[2000::2] 20:1a:06:3c:4d:5e",
@@ -53,7 +57,8 @@ def test_what_only_looks_like_one_is_left_alone(text):
 @given(st.ip_addresses(), st.sampled_from(["", "at ", "(", "\n"]), st.sampled_from(["", ".", ", x", "/24"]))
 def test_an_ip_address_is_replaced_if_python_finds_it_public(address, before, after):
     text = f"{before}{address.exploded}{after}"
-    if isinstance(address, IPv4Address) and not address.exploded.startswith("192.0.0."):
+    if isinstance(address, IPv4Address):
+        assume(max(address.packed) >= 20 and not address.exploded.startswith("192.0.0."))
         assert (mask(text) == f"{before}<4>{after}") == (address.is_global and not address.is_multicast)
     elif isinstance(address, IPv6Address) and address.is_global and address.exploded[0] == "2":
         assert mask(text) == f"{before}<6>{after}"
