@@ -23,6 +23,7 @@ from prep.storage import Entry
 
 MOST_BYTES_SENT = 8 << 20
 CHUNK_BYTES = 32 << 20
+UNFINISHED = ".unfinished"
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class PinnedFile:
             storage.write(str(cached), self.content, durable=False)
             return cached
         if is_remote:
-            with _one_at_a_time(self.sha256):
+            with _one_at_a_time(self.entry):
                 if _holds(cached, self.sha256) or _download(self.entry) == self.sha256:
                     return cached
         elif not local.exists():
@@ -112,9 +113,8 @@ def _file_of_hub_model(name: str, suffixes: tuple[str, ...]) -> str | None:
 
 def _recall_or_download(entry: Entry) -> str:
     """Return a remote file's hash. A note in the cache remembers it for this version of the file."""
-    name = fingerprint(entry.version if entry.pinned else entry)
-    note = _folder() / f"{name}.sha256"
-    with _one_at_a_time(name):
+    note = _folder() / f"{_name_of(entry)}.sha256"
+    with _one_at_a_time(entry):
         with suppress(OSError, ValueError):
             if entry.version and _holds(_folder() / (sha256 := note.read_text()), sha256):
                 return sha256
@@ -126,7 +126,7 @@ def _recall_or_download(entry: Entry) -> str:
 @storage.retry_broken_transfers
 def _download(entry: Entry) -> str:
     """Store the file in the cache under its hash, and return that."""
-    with NamedTemporaryFile(dir=_folder(), suffix=".unfinished", delete=False) as copy:
+    with NamedTemporaryFile(dir=_folder(), prefix=_name_of(entry), suffix=UNFINISHED, delete=False) as copy:
         try:
             with storage.open_file(entry) as remote:
                 shutil.copyfileobj(remote, copy, CHUNK_BYTES)
@@ -139,12 +139,19 @@ def _download(entry: Entry) -> str:
 
 
 @contextmanager
-def _one_at_a_time(name: str) -> Iterator[None]:
+def _one_at_a_time(entry: Entry) -> Iterator[None]:
     """A machine's other workers wait for the first one's download."""
-    with (_folder() / f"{name}.lock").open("w") as lock:
+    with (_folder() / f"{_name_of(entry)}.lock").open("w") as lock:
         with suppress(OSError):  # Some cluster file systems have no locks. Then each worker downloads.
             fcntl.flock(lock, fcntl.LOCK_EX)
+            for left_by_a_kill in _folder().glob(f"{_name_of(entry)}*{UNFINISHED}"):
+                left_by_a_kill.unlink()
         yield
+
+
+def _name_of(entry: Entry) -> str:
+    """Return a name for this version of a remote file."""
+    return fingerprint(entry.version if entry.pinned else entry)
 
 
 def _folder() -> Path:

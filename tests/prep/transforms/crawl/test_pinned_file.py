@@ -54,6 +54,22 @@ def test_a_damaged_copy_is_downloaded_again_and_a_changed_original_is_refused(hu
     assert PinnedFile.find(url).sha256 == sha256(DATA.upper())
 
 
+def test_what_a_killed_download_left_is_removed_by_the_next(hub, cache, monkeypatch):
+    def die(remote, copy, _):
+        copy.write(remote.read(100))
+        raise KeyboardInterrupt
+
+    url = hub.serve("m.bin", DATA)
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.copyfileobj", die)
+        patch.setattr("pathlib.Path.unlink", lambda *_, **__: None)  # A kill leaves no time to tidy up.
+        with pytest.raises(KeyboardInterrupt):
+            PinnedFile.find(url)
+    assert [path.read_bytes() for path in cache.glob("*.unfinished")] == [DATA[:100]]
+    assert PinnedFile.find(url).path().read_bytes() == DATA
+    assert not list(cache.glob("*.unfinished"))
+
+
 def test_a_hub_id_stands_for_its_one_model_at_a_fixed_commit(hub, cache):
     old = hub.add("me/lid", {"README.md": b"", "model.bin": DATA, "model_v1.bin": b"old"}, kind="model")
     file = PinnedFile.find("me/lid", [".bin"])
