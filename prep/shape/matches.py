@@ -38,6 +38,7 @@ ORIGINAL_PART, ORIGINAL_RECORD = "original:part", "original:record"
 ORIGINALS = pa.schema({"detail": pa.string(), ORIGINAL_PART: pa.string(), ORIGINAL_RECORD: pa.int32()})
 MATCHES = pa.schema([("number", pa.int64()), ("original", pa.int64()), *ORIGINALS])
 PARTS_AT_ONCE = 4
+KEYS_IN_A_HASH_TABLE = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,23 +95,36 @@ def keys_of(records: pa.Table, position: int, width: int) -> pa.Table:
     """Return the keys of a part's documents. `width` is how many a document can have."""
     if not len(kept := np.flatnonzero(np.asarray(records["tokens"]))):
         return KEYS.empty_table()
-    high, low = np.empty((2, len(kept), width), np.uint64)
-    high[:, 0], low[:, 0] = np.asarray(records[HASH_HIGH])[kept], np.asarray(records[HASH_LOW])[kept]
-    if width > 1:
-        high[:, 1:] = np.asarray(one_array(records[BANDS].take(kept)).flatten()).reshape(len(kept), -1)
-        low[:, 1:] = np.arange(1, width)
-    numbers = (position + kept)[:, None] * width + np.arange(width)
+    text_high, text_low = np.asarray(records[HASH_HIGH])[kept], np.asarray(records[HASH_LOW])[kept]
+    if width == 1:
+        return pa.table([text_high, text_low, position + kept], KEYS)
+    high = np.empty((len(kept), width), np.uint64)
+    high[:, 0] = text_high
+    high[:, 1:] = np.asarray(one_array(records[BANDS].take(kept)).flatten()).reshape(len(kept), -1)
     is_key = high != 0  # A text that is too short has no bands.
+    is_key[_least_of_equal(text_high, text_low, kept) < kept] = False  # An exact copy needs none.
     is_key[:, 0] = True
-    return pa.table([high[is_key], low[is_key], numbers[is_key]], KEYS)
+    documents, which = np.nonzero(is_key)
+    low = np.where(which, which.view(np.uint64), text_low[documents])
+    return pa.table([high[is_key], low, (position + kept[documents]) * width + which], KEYS)
 
 
 def first_numbers(keys: pa.Table) -> Int64s:
     """For each key, return the least number of a key with the same value."""
-    values = np.stack([np.asarray(keys["high"]), np.asarray(keys["low"])], axis=1)
-    codes = pa.Array.from_buffers(pa.binary(16), len(keys), [None, pa.py_buffer(values)]).dictionary_encode()
+    high, low, numbers = (np.asarray(keys[name]) for name in KEYS.names)
+    # A hash table takes several times the memory of its keys, so they go through it a share at a time.
+    shares = (high % np.uint64(len(keys) // KEYS_IN_A_HASH_TABLE + 1)).astype(np.uint16)
+    firsts = np.empty_like(numbers)
+    for at in np.split(np.argsort(shares, kind="stable"), np.cumsum(np.bincount(shares))[:-1]):
+        firsts[at] = _least_of_equal(high[at], low[at], numbers[at])
+    return firsts
+
+
+def _least_of_equal(high: NDArray[np.uint64], low: NDArray[np.uint64], numbers: Int64s) -> Int64s:
+    values = pa.py_buffer(np.stack([high, low], axis=1))
+    codes = pa.Array.from_buffers(pa.binary(16), len(numbers), [None, values]).dictionary_encode()
     least = np.full(len(codes.dictionary), np.iinfo(np.int64).max)
-    np.minimum.at(least, indices := np.asarray(codes.indices), np.asarray(keys["number"]))
+    np.minimum.at(least, indices := np.asarray(codes.indices), numbers)
     firsts: Int64s = least[indices]
     return firsts
 
