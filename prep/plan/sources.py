@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from prep.errors import UserError
@@ -20,7 +19,7 @@ from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
-from prep.plan.trail import PartSize, Trail
+from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Count, Recipe, Shuffle, Split
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.dedup import SourceParts, corpus_filter
@@ -131,9 +130,9 @@ class _SourceReceipts:
         self._last: Receipt | None = None
         self._has_ended = not source.blocks
         self._everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
-        self._in_new_order, self._shuffled_sizes = self._shuffled(), list[PartSize]()
+        self._in_new_order = self._shuffled()
 
-    def going_on(self, _last: Receipt | None = None) -> Generator[Receipt]:
+    def going_on(self) -> Generator[Receipt]:
         """Take up the stream where it was left."""
         while self._unread:
             yield self._unread.popleft()
@@ -158,7 +157,7 @@ class _SourceReceipts:
             yield from self._encode(self._last)
             return
         for receipt in self._in_new_order:  # Unlike `yield from`, this leaves it open.
-            self._shuffled_sizes.append(PartSize.of(receipt))
+            self.trail.expect_shuffled(receipt)
             yield receipt
 
     def _shuffled(self) -> Generator[Receipt]:
@@ -175,8 +174,7 @@ class _SourceReceipts:
         taken.add(Counts(dropped=read.dropped + Counter(over_budget=read.documents - taken.records)))
         taken.found = read.found
         with closing(self._in_new_order):
-            sizes = chain(self._shuffled_sizes, map(PartSize.of, self._in_new_order))
-            self.trail.end_shuffle(taken, sizes, most_listed)
+            self.trail.end_shuffle(taken, self._in_new_order, most_listed)
 
 
 def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, trail: Trail) -> Counts:

@@ -1,9 +1,10 @@
 """A source's trail: which parts the plan has used, how far, and what each step has dropped of them."""
 
 from bisect import bisect_right, insort
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
 
 
 @dataclass(frozen=True, slots=True)
-class PartSize:
+class _PartSize:
     """The little of a receipt that `end_shuffle` needs. The driver has no room for a million whole ones."""
 
     name: str
@@ -28,7 +29,7 @@ class PartSize:
     text_bytes: int
 
     @classmethod
-    def of(cls, receipt: Receipt) -> "PartSize":
+    def of(cls, receipt: Receipt) -> "_PartSize":
         return cls(receipt.part, receipt.counts.records, receipt.counts.text_bytes)
 
 
@@ -73,6 +74,8 @@ class Trail:
         self.parts_with_copies: list[UsedPart] = []
         self._encoded: list[UsedPart] = []
         self._shuffled: list[UsedPart] = []
+        self._not_used_up = deque[_PartSize]()
+        """The last shuffled part that was noted, and those that a corpus filter has read ahead."""
         self._holders: dict[tuple[str, str], list[tuple[int, UsedPart]]] = defaultdict(list)
         self._cut_bytes = 0
         """What the budget has taken of the last document."""
@@ -85,10 +88,16 @@ class Trail:
         """Return a few parts, from anywhere in the stream, with records that were dropped for this reason."""
         return [part for _, part in self._holders[step, reason]]
 
+    def expect_shuffled(self, receipt: Receipt) -> None:
+        """Record a global shuffle's next part, before any filter has seen it."""
+        self._not_used_up.append(_PartSize.of(receipt))
+
     def note(self, receipt: Receipt, taken: Counts, first_document: int) -> None:
         """Record the stream's next part, given the counts of what the budget has taken of it."""
         part = UsedPart(receipt.part, taken.records, first_document, not isinstance(receipt, BlockReceipt))
         if part.is_shuffled:  # Its documents were counted when they were read.
+            if self._shuffled:
+                self._not_used_up.popleft()
             self._shuffled.append(part)
             self.funnel.remove(taken.funnel.dropped, taken.funnel.lost_bytes)
         else:
@@ -103,19 +112,19 @@ class Trail:
         for part in self._encoded:
             part.first_row = first_row(part.name)
 
-    def end_shuffle(self, counts: Counts, shuffled: Iterator[PartSize], wanted: float) -> None:
-        """Note what the budget has left, given the source's counts and all of a global shuffle's stream.
+    def end_shuffle(self, counts: Counts, rest: Iterator[Receipt], wanted: float) -> None:
+        """Note what the budget has left, given the source's counts and the rest of a global shuffle's stream.
 
         The shuffle works only as far as it is asked to, so this stops after `wanted` documents.
         """
-        found = 0
-        for number, part in enumerate(shuffled):
+        found, parts = 0, chain(self._not_used_up, map(_PartSize.of, rest))
+        for number, part in enumerate(parts, start=max(0, len(self._shuffled) - 1)):
             if number == len(self._shuffled):
                 self._shuffled.append(UsedPart(part.name, 0, counts.documents, is_shuffled=True))
             if left := part.records - self._shuffled[number].records:
                 self._hold(self._shuffled[number], [(BUDGET, OVER_BUDGET)], part.text_bytes)
             found += left
-            if found >= wanted and number + 1 == len(self._shuffled):
+            if found >= wanted:
                 break
         unused_bytes = self.funnel.text_bytes - counts.text_bytes
         self.funnel.remove({(BUDGET, OVER_BUDGET): counts.dropped[OVER_BUDGET]}, {BUDGET: unused_bytes})

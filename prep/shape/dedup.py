@@ -5,10 +5,12 @@ document, so the stream can be filtered in batches, and can stop at a budget.
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -18,7 +20,7 @@ from prep.arrays import cut_by_weight, offsets_of
 from prep.errors import JobError, UserError
 from prep.fingerprint import fingerprint
 from prep.layout.splits import SplitRule
-from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
+from prep.parts.receipt import BlockReceipt, Counts, Receipt
 from prep.parts.volume import Usage, Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Dedup
@@ -46,7 +48,8 @@ class SourceParts:
     """What a filter needs to know of one source."""
 
     name: str | None
-    receipts: Resumable
+    receipts: Callable[[], Generator[Receipt]]
+    """Takes up its stream where that was left."""
     rule: SplitRule
     tokens_wanted: Callable[[], float]
     """Estimates how many more tokens the budget will take."""
@@ -58,7 +61,7 @@ class SourceParts:
 
 @dataclass
 class _PartBatch:
-    receipts: list[Receipt] = field(default_factory=list)
+    receipts: deque[Receipt] = field(default_factory=deque)
     """Without their counts, which take most of a receipt's memory and are about to change."""
     records: list[int] = field(default_factory=list)
     documents: int = 0
@@ -117,13 +120,13 @@ class ExactDedup:
 
     def apply(self, work: Workspace, source: SourceParts) -> Generator[Receipt]:
         """Under a budget the stream is read in batches, since nobody knows in advance how much is kept."""
-        last, read, kept, least = None, 1, 1, 0.0
+        read, kept, least = 1, 1, 0.0
         self._last_part_position, start = self._unused_from, self._next_position
         shift = start - self._first_starts.setdefault(source.name, start)
         self._second_reading = SecondReading(start + source.head_records, shift)
         while True:
             size = max(source.tokens_wanted() * BATCH_MARGIN * read / kept, least)
-            batch = _PartBatch.read(source.receipts(last), size)
+            batch = _PartBatch.read(source.receipts(), size)
             if batch.receipts:
                 is_the_jobs_last = math.isinf(size) and source.name is None
                 for receipt in self._filter(work, source, batch, is_the_jobs_last):
@@ -133,7 +136,7 @@ class ExactDedup:
                 raise batch.error
             if batch.is_last:
                 return
-            last, read = batch.receipts[-1], read + batch.tokens
+            read += batch.tokens
             least = max(2 * least, read / 20)  # Each batch starts a new pool, so there must be few.
 
     def end_source(self, records_used: int) -> None:
@@ -143,6 +146,23 @@ class ExactDedup:
     def _filter(
         self, work: Workspace, source: SourceParts, batch: _PartBatch, is_last: bool
     ) -> Iterator[Receipt]:
+        groups, key, by_copy = self._find_matches(work, source, batch, is_last)
+        if is_last:
+            self._groups = []
+        # Groups and receipts are let go as they are used, which makes room for the plan that grows meanwhile.
+        drop, position = partial(matches.drop_copies, self.width, key, source.rule), groups[0].positions[0]
+        for buckets in by_copy.buckets():
+            tasks = [(groups.popleft(), bucket) for bucket in buckets.values()]
+            for new in chain.from_iterable(work.map("dedup", drop, tasks)):
+                self._last_part_position, position = position, position + new.counts.records
+                yield replace(
+                    batch.receipts.popleft(), part=new.part, counts=new.counts, val_sums=new.val_sums
+                )
+
+    def _find_matches(
+        self, work: Workspace, source: SourceParts, batch: _PartBatch, is_last: bool
+    ) -> tuple[deque[Group], str, Exchange]:
+        """Return the batch's groups, its fingerprint, and an exchange that holds each group's matches."""
         width, before, unused_from = self.width, self._seen, self._unused_from
         groups = self._new_groups(source, batch)
         key = fingerprint(before, unused_from, list(map(fingerprint, groups)))
@@ -166,23 +186,17 @@ class ExactDedup:
                 (self._groups[at], share) for at, bucket in buckets.items() for share in bucket.in_tasks()
             ]
             by_copy.scatter(partial(matches.name_originals, width, positions[-len(groups) :]), tasks)
-
-        unfiltered, position = iter(batch.receipts), groups[0].positions[0]
-        for buckets in by_copy.buckets():
-            tasks = [(groups[at], bucket) for at, bucket in buckets.items()]
-            for receipts in work.map("dedup", partial(matches.drop_copies, width, key, source.rule), tasks):
-                for new, old in zip(receipts, unfiltered, strict=False):
-                    self._last_part_position, position = position, position + new.counts.records
-                    yield replace(old, part=new.part, counts=new.counts, val_sums=new.val_sums)
+        return deque(groups), key, by_copy
 
     def _new_groups(self, source: SourceParts, batch: _PartBatch) -> list[Group]:
-        records, first_rows = np.array(batch.records), source.first_rows(batch.receipts)
+        receipts = list(batch.receipts)
+        records, first_rows = np.array(batch.records), source.first_rows(receipts)
         positions = self._next_position + offsets_of(records)
         size = min(KEYS_IN_A_TASK // self.width, records.sum() // FEWEST_TASKS) + 1
         groups = [
             Group(
                 source.name,
-                [receipt.part for receipt in batch.receipts[cut]],
+                [receipt.part for receipt in receipts[cut]],
                 positions[cut.start : cut.stop + 1].tolist(),
                 first_rows[cut],
                 self._second_reading,

@@ -12,7 +12,7 @@ import pytest
 from prep import storage
 from prep.encode.documents import DocumentEncoder
 from prep.errors import JobError
-from prep.shape import dedup, exchange, shuffle
+from prep.shape import dedup, exchange, matches, shuffle
 from tests.support.jobs import job_arguments, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.stopping import stopping_at
 
@@ -139,7 +139,8 @@ def test_a_rerun_from_any_moment_gives_the_same_bytes_and_misses_no_file(tmp_pat
 
 def test_a_page_with_many_copies_floods_no_task(tmp_path, monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 30_000)
+    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 7500)
+    monkeypatch.setattr(matches, "KEYS_IN_A_HASH_TABLE", 100)
     rows, read = [], exchange.FileRanges.read
     monkeypatch.setattr(
         exchange.FileRanges,
@@ -147,10 +148,10 @@ def test_a_page_with_many_copies_floods_no_task(tmp_path, monkeypatch):
         lambda *given: (tables := read(*given), rows.append(sum(map(len, tables))))[0],
     )
     source = write_jsonl(
-        tmp_path / "a.jsonl", [f"Page {number % 2} was not found here." for number in range(20_000)]
+        tmp_path / "a.jsonl", [f"Page {number % 2} was not found here." for number in range(5000)]
     )
-    output = prepare(source, tmp_path / "out", MINHASH, "source.block_bytes=20k")
-    assert output.manifest["documents"]["dropped"] == {"duplicate": 19_998, "near_duplicate": 1}
+    output = prepare(source, tmp_path / "out", MINHASH, "source.block_bytes=5k")
+    assert output.manifest["documents"]["dropped"] == {"duplicate": 4998, "near_duplicate": 1}
     assert 0 < max(rows) <= 16 * 10  # The two texts have 16 keys, and there are ten groups.
 
 
@@ -214,3 +215,18 @@ def test_a_shuffle_that_fails_just_past_the_budget_fails_the_job(tmp_path, monke
     chosen = ["dedup.mode=exact", "shuffle.mode=global", "budget.tokens=10", LISTED, "execution.workers=1"]
     result = shardmill(*job_arguments(write_texts(tmp_path, prose(50, words=3)), tmp_path / "out", *chosen))
     assert (result.code, "The store is down" in result.err) == (1, True)
+
+
+def failing_at_the_end(record):
+    if record["text"] == "the end":
+        raise ValueError("This record is past the budget.")
+
+
+def test_an_error_just_past_one_sources_budget_does_not_stop_a_mixture(tmp_path):
+    texts = [f"{number:099}" for number in range(40)]
+    chosen = ["source.path=null", "source.block_bytes=100", "budget.tokens=4000", "dedup.mode=exact"]
+    for name, its_texts in {"a": [*texts[:21], "the end"], "b": texts}.items():
+        path = write_jsonl(tmp_path / f"{name}.jsonl", its_texts)
+        chosen += [f"mixture.{name}.path={path}", f"mixture.{name}.weight=1"]
+    output = prepare("x", tmp_path / "out", *chosen, f"source.transforms=[{__name__}:failing_at_the_end]")
+    assert sorted(output.documents()) == texts
