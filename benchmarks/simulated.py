@@ -26,6 +26,7 @@ from prep.shape import exchange
 from prep.shape.dedup import KEY_BYTES
 from prep.shape.exchange import FileRanges
 from prep.shape.matches import Group, KeyMatcher
+from prep.shape.mixture import TOKENS_IN_A_PART
 from prep.shape.windows import Window
 from prep.sources.blocks import Block
 
@@ -36,6 +37,8 @@ COPIES = 0.3
 """The share of the documents that are copies, each of a document in another task."""
 MATCH_BYTES, NAMED_MATCH_BYTES = 20, 50
 TO_OPEN, FILES_IN_A_REQUEST = 2, 1000
+POINTS = "*"
+"""Ends the name of a part that points into others."""
 
 
 def receipt_of(block: Block) -> BlockReceipt:
@@ -60,7 +63,11 @@ def _name(one: int, other: int) -> str:
 
 
 def _numbers_in(name: str) -> tuple[int, int]:
-    return int(name[33:49], 16), int(name[49:], 16)
+    return int(name[33:49], 16), int(name[49:65], 16)
+
+
+def _files_behind(part: str) -> int:
+    return _numbers_in(part)[1] if part.endswith(POINTS) else 1
 
 
 def _size(ranges: FileRanges) -> int:
@@ -114,7 +121,7 @@ class SimulatedCluster(ThreadRunner):
 
     def write_and_clean_up(self, shards: Sequence[Shard]) -> None:
         for shard in shards:
-            self._store(1, reads=1 + (TO_OPEN + 1) * len(shard.spans))
+            self._store(1, reads=1 + sum(TO_OPEN + _files_behind(span.part) for span in shard.spans))
             self.requests += 2 * 2  # It writes the shard and its index, and looks up their versions.
         self.requests += 256 * (1 + 2 * math.ceil(self._files / 256 / FILES_IN_A_REQUEST))
 
@@ -178,6 +185,10 @@ class SimulatedCluster(ThreadRunner):
         ]
         return [_receipt(_name(*each), *each) for each in counts]
 
-    def merge(self, _: object, sources: Sequence[Any]) -> Span:
-        self._store(1, reads=1 + (TO_OPEN + 1) * sum(len(each.window.spans) for each in sources))
-        return Span(_name(0, 0), 0, sum(each.window.stop - each.window.start for each in sources))
+    def merge(self, _: object, sources: Sequence[Any]) -> list[Span]:
+        """It reads only tables. A part's name holds how many other parts it points into."""
+        tokens = sum(each.window.stop - each.window.start for each in sources)
+        count, opened = math.ceil(tokens / TOKENS_IN_A_PART), sum(len(each.window.spans) for each in sources)
+        self._store(1 + count, reads=1 + TO_OPEN * opened)
+        name = _name(0, math.ceil((opened + (count - 1) * len(sources)) / count)) + POINTS
+        return [Span(name, 0, (tokens + at) // count) for at in range(count)]

@@ -12,6 +12,8 @@ Int64s = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Tokens = NDArray[np.unsignedinteger[Any]]
 T = TypeVar("T", bound=np.generic)
+LONGEST_COPIED_IN_BULK = 256
+"""In bytes. For a longer range, a turn of a Python loop costs about as much as the copy."""
 
 
 def offsets_of(lengths: Int64s) -> Int64s:
@@ -61,6 +63,36 @@ def merge_adjacent(starts: Int64s, stops: Int64s, gap: int = 0) -> tuple[Int64s,
         return starts, stops
     apart = starts[1:] - stops[:-1] > gap
     return starts[np.r_[True, apart]], stops[np.r_[apart, True]]
+
+
+def stable_order(numbers: Int64s) -> Int64s:
+    """Sort numbers that are not negative. If they fit 16 bits, NumPy does that in linear time."""
+    return np.argsort(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), kind="stable")
+
+
+def group_positions(labels: Int64s) -> Iterator[tuple[int, Int64s]]:
+    """Yield each label that occurs, with its positions, both in order. The labels are small numbers."""
+    counts, order = np.bincount(labels), stable_order(labels)
+    bounds = offsets_of(counts)
+    for label in np.flatnonzero(counts).tolist():
+        yield label, order[bounds[label] : bounds[label + 1]]
+
+
+def copy_ranges(
+    source: NDArray[np.uint8], starts: Int64s, sizes: Int64s, target: NDArray[np.uint8], places: Int64s
+) -> None:
+    """Copy ranges of `source` to these places in `target`. Short ones go together with all of their size."""
+
+    def every_range(data: NDArray[np.uint8], size: int) -> NDArray[np.void]:
+        return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+
+    is_long = sizes > LONGEST_COPIED_IN_BULK
+    old, new = source.data, target.data
+    for start, size, place in zip(*(each[is_long].tolist() for each in (starts, sizes, places)), strict=True):
+        new[place : place + size] = old[start : start + size]
+    for size, its in group_positions(np.where(is_long, 0, sizes)):
+        if size:
+            every_range(target, size)[places[its]] = every_range(source, size)[starts[its]]
 
 
 def one_array(column: pa.ChunkedArray) -> pa.Array:

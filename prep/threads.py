@@ -43,7 +43,7 @@ def _pool(threads: int, cancelled: threading.Event | None) -> ThreadPoolExecutor
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Map in order on threads. Unlike `Executor.map`, hold at most `ahead` results that nobody has taken."""
-    pool = _pool(ahead, _cancellation())
+    pool = _pool(max(1, ahead), _cancellation())
     running: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -16,7 +16,8 @@ from prep.fingerprint import fingerprint, permutation
 from prep.layout.splits import SplitRule
 from prep.parts import part as part_format
 from prep.parts.funnel import DEDUP, ENTERED, READ, TOKENIZE
-from prep.parts.part import DamagedPartError, Part, Reading
+from prep.parts.part import Part, Reading
+from prep.parts.payload import DamagedPartError
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle

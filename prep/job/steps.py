@@ -10,7 +10,7 @@ from prep.loader.index import length_reader
 from prep.output.lease import holding
 from prep.output.manifest import Manifest
 from prep.output.trainers import unsuitable_shards
-from prep.parts.part import DamagedPartError
+from prep.parts.payload import DamagedPartError
 from prep.parts.workspace import NotSharedError, Workspace
 from prep.plan.step import plan
 from prep.progress import Progress

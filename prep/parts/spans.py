@@ -12,6 +12,8 @@ from prep.arrays import Flags, Int64s, offsets_of
 
 PADDING = -1
 """The document number of the padding that fills a row."""
+START = "start"
+"""A column of the parts whose tokens are not end to end in their own file: where each record's begin."""
 ENDS_ROW = "ends_row"
 """A column of the parts that best-fit packing stores: whether a record is the last of its row."""
 
@@ -39,6 +41,9 @@ class Segments:
     """The offset among the part's tokens."""
     target: Int64s
     """The offset in the shard."""
+
+    def __getitem__(self, which: slice) -> "Segments":
+        return Segments(*(values[which] for values in vars(self).values()))
 
     def trim(self, which: Int64s, starts: Int64s, stops: Int64s) -> "Segments":
         """Return the segments `which`, each cut down to a range of offsets in the shard."""
@@ -87,26 +92,29 @@ class Span:
     def segments(self, records: pa.Table, target: int = 0) -> Segments:
         """Find the span's documents in its part's table. In the shard, the span begins at `target`."""
         lengths = np.asarray(records["tokens"])
-        kept = np.flatnonzero(lengths)
-        picked = np.arange(len(kept))
-        if self.selection and len(kept):
+        record = np.flatnonzero(lengths)
+        picked = np.arange(len(record))
+        if self.selection and len(record):
             picked = picked[self.selection.pick(records, self.first_document)]
-        record = kept[picked]
-        offsets = offsets_of(lengths[record]) - self.start + target
+            record = record[picked]
+        offsets = offsets_of(lengths[record])
+        first = int(np.searchsorted(offsets, self.start, "right")) - 1
+        stop = min(int(np.searchsorted(offsets, self.stop)), len(record))
+        record, offsets = record[first:stop], offsets[first : stop + 1]
 
-        def column_or(name: str, default: Int64s) -> Int64s:
-            return np.asarray(records[name])[record] if name in records.column_names else default
+        def column_or(name: str, default: Callable[[], Int64s]) -> Int64s:
+            return np.asarray(records[name])[record] if name in records.column_names else default()
 
-        whole = Segments(
-            record,
-            column_or("document", self.first_document + picked),
-            column_or("skipped", np.zeros_like(record)),
-            lengths[record],
-            column_or("start", offsets_of(lengths)[record]),
-            offsets[:-1],
+        document = column_or("document", lambda: self.first_document + picked[first:stop])
+        skipped = column_or("skipped", lambda: np.zeros_like(record))
+        source = column_or(START, lambda: offsets_of(lengths)[record])
+        # Only the first and the last document can be cut.
+        skipped[:1] += self.start - offsets[0]
+        source[:1] += self.start - offsets[0]
+        offsets[0], offsets[-1] = self.start, min(offsets[-1], self.stop)
+        return Segments(
+            record, document, skipped, np.diff(offsets), source, offsets[:-1] + (target - self.start)
         )
-        within = np.flatnonzero((offsets[1:] > target) & (offsets[:-1] < target + self.tokens))
-        return whole.trim(within, np.full_like(within, target), np.full_like(within, target + self.tokens))
 
 
 def count_tokens(spans: Iterable[Span]) -> int:

@@ -11,6 +11,8 @@ from prep.records import PAYLOAD_PREFIX, columns_under, is_kept
 
 TABLE_OVERHEAD_BYTES = 1000
 """What a stored table takes besides its rows."""
+POINTER_BYTES = 32
+"""What a row that points into another file has besides its origin: four numbers."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Volume:
     row_bytes: float = 0
     """The documents' rows in the parts' tables."""
     dropped_row_bytes: float = 0
+    origin_bytes: float = 0
+    """The share of `row_bytes` that says where the documents came from."""
 
     @classmethod
     def of(cls, records: pa.Table) -> "Volume":
@@ -47,7 +51,8 @@ class Volume:
         records = records.drop_columns(list(payloads))
         kept = records.filter(is_kept(records))
         tokens = int(kept["tokens"].to_numpy().sum())
-        return cls(0, len(kept), tokens, size, kept.nbytes, records.nbytes - kept.nbytes)
+        origins = kept.select(["file", "row", "id"]).nbytes
+        return cls(0, len(kept), tokens, size, kept.nbytes, records.nbytes - kept.nbytes, origins)
 
     @classmethod
     def sum(cls, volumes: Iterable["Volume"]) -> "Volume":
@@ -74,8 +79,12 @@ class Volume:
             return self
         return self.times(math.ceil(self.parts * tokens / self.tokens) / self.parts)
 
-    def copied(self, tokens_in_a_part: float, added_row_bytes: float = 0) -> "Volume":
-        """Return the documents in new parts, where each one's row has further columns."""
-        parts = math.ceil(self.tokens / tokens_in_a_part)
-        row_bytes = self.row_bytes + added_row_bytes * self.documents
-        return replace(self, parts=parts, row_bytes=row_bytes, dropped_row_bytes=0)
+    def copied(self, tokens_in_a_part: float) -> "Volume":
+        """Return the documents in new parts."""
+        return replace(self, parts=math.ceil(self.tokens / tokens_in_a_part), dropped_row_bytes=0)
+
+    def pointed_to(self, tokens_in_a_part: float, added_origin_bytes: float = 0) -> "Volume":
+        """Return the documents in new parts that store only their tables."""
+        origins = self.origin_bytes + added_origin_bytes * self.documents
+        rows = origins + POINTER_BYTES * self.documents
+        return replace(self.copied(tokens_in_a_part), row_bytes=rows, origin_bytes=origins)

@@ -13,7 +13,8 @@ from xxhash import xxh3_64_hexdigest
 from prep import storage
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
-from prep.parts.part import DamagedPartError, Part, Reading
+from prep.parts.part import Part, Reading
+from prep.parts.payload import DamagedPartError
 from prep.parts.scratch import Scratch
 from prep.progress import Progress
 from prep.runner import Item, Result, Runner

@@ -23,7 +23,8 @@ from xxhash import xxh3_64_intdigest as checksum
 from prep import storage
 from prep.arrays import Int64s, concat, cut_by_weight, offsets_of
 from prep.fingerprint import fingerprint
-from prep.parts.part import DamagedPartError, read_scratch, to_ipc
+from prep.parts.part import to_ipc
+from prep.parts.payload import DamagedPartError, read_scratch
 from prep.parts.volume import TABLE_OVERHEAD_BYTES, Usage
 from prep.parts.workspace import Workspace
 from prep.runner import Item

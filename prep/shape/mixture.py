@@ -2,6 +2,7 @@
 
 A document that begins a third of the way through its source is put a third of the way through the mixture.
 That needs no random numbers and no exchange: a window of the result is made from one window of each source.
+Its tasks read and store only tables, whose rows point into the sources' parts.
 """
 
 import math
@@ -11,16 +12,18 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from prep.arrays import concat
-from prep.parts.receipt import Counts
+from prep.arrays import cut_by_weight
+from prep.parts.pointers import Pointers
 from prep.parts.spans import Span, count_tokens
 from prep.parts.volume import Volume
 from prep.parts.workspace import Workspace
-from prep.shape.windows import Window, read_window, windows
+from prep.shape.windows import Window, locate, spans_of, store_in_parts, windows
 
-TOKENS_IN_A_WINDOW = 1 << 23
-MIXED_ROW_BYTES = 20
-"""What a row gains besides its source's name: `document`, `skipped`, and the offset of that name."""
+TOKENS_IN_A_WINDOW, DOCUMENTS_IN_A_WINDOW = 1 << 25, 1 << 21
+"""A window is large, since its task reads at least one whole table of each source."""
+TOKENS_IN_A_PART = 1 << 24
+MIXED_ROW_BYTES = 4
+"""What a row gains besides its source's name: the offset of that name."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class SourceStream:
     spans: Sequence[Span]
     repeats: Sequence[Span] = ()
     """Further passes over the same documents."""
+    mean_length: float = math.inf
+    """Of its documents, in tokens. It only sizes the tasks."""
+
+    @property
+    def tokens(self) -> int:
+        return count_tokens(self.spans) + count_tokens(self.repeats)
 
 
 @dataclass(frozen=True)
@@ -41,35 +50,38 @@ class _SourceWindow:
 
 
 def interleaved(work: Workspace, streams: Sequence[SourceStream]) -> list[Span]:
-    total = sum(count_tokens(stream.spans) + count_tokens(stream.repeats) for stream in streams)
-    tasks: list[list[_SourceWindow]] = [[] for _ in range(math.ceil(total / TOKENS_IN_A_WINDOW))]
+    tokens = sum(stream.tokens for stream in streams)
+    documents = sum(stream.tokens / stream.mean_length for stream in streams if stream.spans)
+    count = math.ceil(max(tokens / TOKENS_IN_A_WINDOW, documents / DOCUMENTS_IN_A_WINDOW))
+    tasks: list[list[_SourceWindow]] = [[] for _ in range(count)]
     for stream in streams:
         if spans := [*stream.spans, *stream.repeats]:
             sizes = count_tokens(stream.spans), count_tokens(spans)
             for task, window in zip(tasks, windows(spans, len(tasks)), strict=True):
                 if window.start < window.stop:
                     task.append(_SourceWindow(stream.name, window, *sizes))
-    return [span for span in work.map("mix", merge, [task for task in tasks if task]) if span.tokens]
+    return [span for spans in work.map("mix", merge, [task for task in tasks if task]) for span in spans]
 
 
 def estimate_mixture(streams: Mapping[str | None, Volume]) -> tuple[Volume, float]:
     """Return a split's stream, and the bytes that are stored. A lone source has no name, and is not mixed."""
     if None in streams:
         return streams[None], 0
-    named = (each.copied(math.inf, MIXED_ROW_BYTES + len(str(name))) for name, each in streams.items())
-    mixed = Volume.sum(named).copied(TOKENS_IN_A_WINDOW)
-    return mixed, mixed.bytes
+    named = (each.pointed_to(math.inf, MIXED_ROW_BYTES + len(str(name))) for name, each in streams.items())
+    mixed = Volume.sum(named).copied(TOKENS_IN_A_PART)
+    return mixed, mixed.table_bytes
 
 
-def merge(work: Workspace, sources: list[_SourceWindow]) -> Span:
-    def in_order() -> pa.Table:
-        tables, positions = [], []
+def merge(work: Workspace, sources: list[_SourceWindow]) -> list[Span]:
+    def store() -> list[int]:
+        found, positions = [], []
         for each in sources:
-            documents, starts = read_window(work, each.window)
-            documents = documents.append_column("source", pa.repeat(each.source, len(starts)))
-            tables.append(documents.append_column("is_repeat", pa.array(starts >= each.first_pass_tokens)))
+            documents, starts = locate(work, each.window)
+            source, is_repeat = pa.repeat(each.source, len(starts)), starts >= each.first_pass_tokens
+            found.append(documents.with_columns(source=source, is_repeat=is_repeat))
             positions.append(starts / each.tokens)
-        return concat(tables).take(np.argsort(np.concatenate(positions), kind="stable"))
+        mixed = Pointers.join(found).take(np.argsort(np.concatenate(positions), kind="stable"))
+        return store_in_parts(work, name, mixed, cut_by_weight(mixed.lengths, TOKENS_IN_A_PART))
 
     name = work.name("mix", sources)
-    return Span(name, 0, Counts.of(work.store_once(name, in_order)).tokens)
+    return spans_of(work, name, work.save_once(name, store))

@@ -61,7 +61,7 @@ def estimate_shuffle(
 
 
 def _ranked(seed: tuple[object, ...], bucket_count: int, work: Workspace, window: Window) -> pa.Table:
-    documents, _ = read_window(work, window, may_drop=True)
+    documents = read_window(work, window)
     ranks = random_ranks(np.asarray(documents["document"]), *seed)
     documents = documents.drop_columns(["document", "skipped"])  # The shuffled stream numbers them anew.
     return with_columns(documents, {"rank": ranks, BUCKET: bucket_of(ranks, bucket_count)})

@@ -1,22 +1,24 @@
-"""Cuts a stream into windows that are small enough for one task, and reads their documents."""
+"""Cuts a stream into windows that are small enough for one task, and finds their documents."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.arrays import Int64s, concat, offsets_of, with_columns
+from prep.arrays import Int64s, offsets_of
 from prep.parts.funnel import FUNNEL_PREFIX, LISTED_TEXT
-from prep.parts.part import Part
+from prep.parts.pointers import Pointers
 from prep.parts.spans import Segments, Span
 from prep.parts.workspace import Workspace
+from prep.records import PAYLOAD_PREFIX
 from prep.threads import map_ahead
 
-PARTS_AT_ONCE = 8
+PARTS_AT_ONCE = 4
+WRITTEN_COLUMNS = ("file", "row", "id", "source")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,61 +43,57 @@ def windows(spans: Sequence[Span], count: int) -> list[Window]:
     ]
 
 
-class RangeReader:
-    """Knows where the documents of some spans start and how long they are. Reads payloads on demand.
-
-    It leaves out the funnel's columns, and the texts for `output.dropped` unless a later step `may_drop`.
-    """
-
-    def __init__(
-        self, work: Workspace, spans: Sequence[Span], offset: int = 0, may_drop: bool = False
-    ) -> None:
-        def is_wanted(name: str) -> bool:
-            return (
-                may_drop
-                if name.endswith(LISTED_TEXT)
-                else name != "start" and not name.startswith(FUNNEL_PREFIX)
-            )
-
-        def load(placed: tuple[Span, int]) -> tuple[Part, Segments]:
-            span, target = placed
-            part = work.open(span.part)
-            segments = span.segments(part.records, target)
-            # Keep only these records, since a window of a small validation split covers many parts.
-            records = part.records.select(list(filter(is_wanted, part.records.column_names)))
-            records = records.take(segments.record)
-            records = with_columns(records, {"row": pc.add(records["row"], span.first_row)})
-            payloads = {name: each for name, each in part.payloads.items() if is_wanted(name)}
-            return replace(part, records=records, payloads=payloads), replace(
-                segments, record=np.arange(len(records))
-            )
-
-        targets = offset + offsets_of(np.array([span.tokens for span in spans], np.int64))
-        self._held = list(map_ahead(load, zip(spans, targets.tolist(), strict=False), PARTS_AT_ONCE))
-        self._bounds = targets
-        self.starts: Int64s = np.concatenate([segments.target for _, segments in self._held])
-        self.lengths: Int64s = np.concatenate([segments.length for _, segments in self._held])
-
-    def read(self, starts: Int64s, lengths: Int64s) -> pa.Table:
-        """Return a record for each range, with its payloads.
-
-        The ranges must be in order, and each must be within one document.
-        """
-        cuts = np.searchsorted(starts, self._bounds).tolist()
-
-        def fetch(number: int) -> pa.Table:
-            part, segments = self._held[number]
-            mine = slice(cuts[number], cuts[number + 1])
-            which = np.searchsorted(segments.target, starts[mine], "right") - 1
-            ranges = segments.trim(which, starts[mine], starts[mine] + lengths[mine])
-            columns = {"document": ranges.document, "skipped": ranges.skipped, "tokens": ranges.length}
-            return with_columns(part.records.take(which), columns | part.read(ranges))
-
-        return concat(list(map_ahead(fetch, range(len(self._held)), PARTS_AT_ONCE)))
+def is_written(name: str) -> bool:
+    """Whether the write step needs this column or payload of a part."""
+    return name in WRITTEN_COLUMNS or (name.startswith(PAYLOAD_PREFIX) and name != LISTED_TEXT)
 
 
-def read_window(work: Workspace, window: Window, may_drop: bool = False) -> tuple[pa.Table, Int64s]:
+def point_into(
+    work: Workspace,
+    spans: Sequence[Span],
+    choose: Callable[[int, Segments], Segments] = lambda _, segments: segments,
+    is_wanted: Callable[[str], bool] = is_written,
+) -> Pointers:
+    """Read the spans' tables. `choose` gets each span's number and segments, and returns those to keep."""
+    open_part = lru_cache(PARTS_AT_ONCE)(work.open)  # A small source may be repeated many times.
+
+    def load(number: int) -> Pointers:
+        span = spans[number]
+        part = open_part(span.part)
+        return Pointers.into(part, choose(number, span.segments(part.records)), span.first_row, is_wanted)
+
+    return Pointers.join(list(map_ahead(load, range(len(spans)), PARTS_AT_ONCE)))
+
+
+def locate(
+    work: Workspace, window: Window, is_wanted: Callable[[str], bool] = is_written
+) -> tuple[Pointers, Int64s]:
     """Return a window's documents, and where each begins in the stream."""
-    reader = RangeReader(work, window.spans, window.offset, may_drop)
-    within = (reader.starts >= window.start) & (reader.starts < window.stop)
-    return reader.read(reader.starts[within], reader.lengths[within]), reader.starts[within]
+    offsets = window.offset + offsets_of(np.array([span.tokens for span in window.spans], np.int64))
+    starts = [offsets[:0]] * len(window.spans)
+
+    def within(number: int, segments: Segments) -> Segments:
+        bounds = np.array([window.start, window.stop]) - offsets[number]
+        segments = segments[slice(*np.searchsorted(segments.target, bounds))]
+        starts[number] = segments.target + offsets[number]
+        return segments
+
+    return point_into(work, window.spans, within, is_wanted), np.concatenate(starts)
+
+
+def read_window(work: Workspace, window: Window) -> pa.Table:
+    """Return a window's documents with their payloads, and with all their columns but the funnel's."""
+    documents, _ = locate(work, window, lambda name: not name.startswith(FUNNEL_PREFIX))
+    return documents.read()
+
+
+def store_in_parts(work: Workspace, name: str, pointers: Pointers, cuts: Sequence[slice]) -> list[int]:
+    """Store each cut of the records as a part. Return the tokens of each, for `spans_of`."""
+    parts = list(map(pointers.take, cuts))
+    for number, part in enumerate(parts):
+        part.store(work.scratch.part(work.name(name, number)))
+    return [int(part.lengths.sum()) for part in parts]
+
+
+def spans_of(work: Workspace, name: str, tokens: Sequence[int]) -> list[Span]:
+    return [Span(work.name(name, number), 0, count) for number, count in enumerate(tokens)]

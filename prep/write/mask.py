@@ -7,7 +7,7 @@ from prep import storage
 from prep.filenames import CANONICAL_MASK
 from prep.fingerprint import fingerprint
 from prep.output.files import Destination, HashingSink, OutputFiles
-from prep.parts.part import DamagedPartError
+from prep.parts.payload import DamagedPartError
 from prep.parts.workspace import Workspace
 from prep.recipe import Device
 from prep.runner import has_cuda

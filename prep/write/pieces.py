@@ -18,7 +18,7 @@ from prep.parts.workspace import Workspace
 from prep.records import IDS
 from prep.threads import map_ahead
 
-PARTS_AHEAD = 3
+PARTS_AHEAD, TOKENS_AHEAD = 3, 3 << 24
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterat
         return Piece(segments, tokens, payloads, index, segments.row_lengths(part.records))
 
     offsets = accumulate((span.tokens for span in shard.spans), initial=0)
-    return map_ahead(fetch, zip(shard.spans, offsets, strict=False), PARTS_AHEAD)
+    ahead = min(PARTS_AHEAD, TOKENS_AHEAD // max(span.tokens for span in shard.spans))
+    return map_ahead(fetch, zip(shard.spans, offsets, strict=False), ahead)
 
 
 def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: int) -> pa.Table:

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prep.arrays import as_binary, from_binary, offsets_of
-from prep.parts.part import PAGE_BYTES, DamagedPartError, Part, Reading
+from prep.parts.part import Part, Reading
+from prep.parts.payload import PAGE_BYTES, DamagedPartError
 from prep.parts.spans import Span
 from prep.records import IDS
 
