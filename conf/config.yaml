@@ -18,6 +18,8 @@ source:
   encoding: utf-8
   csv_quotes: doubled
   field: null
+  decode: false
+  tokenizer: null
   text_column: text
   id_column: null
   separator: <|endoftext|>

@@ -108,6 +108,9 @@ class Source:
     template: Template = Template()
     transforms: tuple[TransformSettings, ...] = ()
     field: str | None = None
+    decode: bool = False
+    tokenizer: str | None = None
+    """That of shards which another tool wrote. The resolve step puts its hash here."""
 
     @property
     def is_set(self) -> bool:

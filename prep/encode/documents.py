@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s, Tokens, as_binary, flags, from_binary, offsets_of, one_array, string_buffers
+from prep.loader.frames import FrameIds
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
 from prep.records import (
@@ -44,6 +45,16 @@ class EncodedRecords:
         return from_binary(one_array(self.records[IDS]), np.dtype(self.dtype))
 
 
+def within_bounds(records: pa.Table, lengths: Int64s, bounds: Filter) -> pa.Table:
+    """Drop the records that have too few or too many tokens."""
+    failures = {
+        "no_tokens": lengths == 0,
+        "too_few_tokens": lengths < (bounds.min_tokens or 0),
+        "too_many_tokens": lengths > (bounds.max_tokens or np.inf),
+    }
+    return drop(records, failures.items())
+
+
 @dataclass(frozen=True)
 class DocumentEncoder:
     tokenizer: TokenizerSpec
@@ -62,15 +73,8 @@ class DocumentEncoder:
 
         all_lengths = np.zeros(len(records), np.int64)
         all_lengths[kept] = lengths
-        too_few, too_many = (
-            all_lengths < (self.bounds.min_tokens or 0),
-            all_lengths > (self.bounds.max_tokens or np.inf),
-        )
-        records = drop(
-            records,
-            [("no_tokens", all_lengths == 0), ("too_few_tokens", too_few), ("too_many_tokens", too_many)],
-        )
-        fits = ~(too_few | too_many)[kept]
+        records = within_bounds(records, all_lengths, self.bounds)
+        fits = is_kept(records)[kept] | (lengths == 0)
         if not fits.all():
             tokens = encoded.tokens[np.repeat(fits, encoded.lengths)]
             encoded = replace(encoded, tokens=tokens, lengths=encoded.lengths[fits])
@@ -121,9 +125,6 @@ class DocumentEncoder:
 
     def _frame(self, encoded: Encoded) -> Tokens:
         dtype = narrowest_dtype(self.tokenizer.id_limit)
-        before, after, nothing = (
-            pa.scalar(np.array(ids, dtype).tobytes(), pa.large_binary())
-            for ids in (self.tokenizer.before, self.tokenizer.after, ())
-        )
+        frame = FrameIds(self.tokenizer.before, self.tokenizer.after)
         documents = as_binary(encoded.tokens.astype(dtype, copy=False), offsets_of(encoded.lengths))
-        return from_binary(pc.binary_join_element_wise(before, documents, after, nothing), dtype)
+        return from_binary(frame.add(documents, dtype.name), dtype)

@@ -37,7 +37,7 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
     markers = [write_marker(job.scores_uri, model) for model in models]
     scores = {"scores.uri": markers[0]} if markers else {}
     check = SharedStorageCheck({"output.uri": job.lease.uri, "scratch.uri": marker, **scores, **inputs})
-    if job.sources:
+    if job.tokenizes:
         job.engine  # noqa: B018  This tests the tokenizer, which should fail before the cluster starts.
     progress.begin("start")
     with start_runner(job.execution) as runner:

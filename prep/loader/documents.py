@@ -65,6 +65,11 @@ class DocumentScan:
         self._arguments = uri, manifest, split, is_scattered
         self._manifest, self._split, self._ranges = manifest, split, ranges
         self.goes_by_number = split is None or is_scattered
+        repeated = sum(source["repeated_tokens"] for source in manifest.sources.values())
+        unread = manifest.padding_tokens + (repeated if self.goes_by_number else 0)
+        self.share_read: float = 1 - unread / max(1, manifest.tokens())
+        """Of the stored tokens, about how many the documents hold."""
+        self.dtype = manifest.dtype
         self.frame = FrameIds(tuple(manifest.tokenizer["before"]), tuple(manifest.tokenizer["after"]))
         self._files, self._index_names = ListedFiles(uri, manifest), index_names(manifest)
         self._shards = {each: manifest.shards(each) for each in SPLITS}

@@ -19,6 +19,7 @@ from prep.formats import FORMATS, format_of
 from prep.formats.format import ScannedChunk, ShardShape, TokenFormat
 from prep.formats.text import TextFormat
 from prep.loader import fork_safe
+from prep.loader.originals import FROM_OUTPUT, originals_in
 from prep.output.manifest import DamagedManifestError, FileRecord, Manifest, read_json
 
 BYTES_HASHED_AT_ONCE = 1 << 20
@@ -183,6 +184,8 @@ class InputFile:
     limit: int | None
     exclude: tuple  # type: ignore[type-arg]
     """For an archive, the patterns of the members that were left out."""
+    original: int | None = None
+    """If its documents came by way of other outputs, its entry among the `originals`."""
 
     def __post_init__(self) -> None:
         if not all(isinstance(getattr(self, each.name), each.type) for each in fields(self)):  # type: ignore[arg-type]
@@ -198,6 +201,8 @@ class InputFiles:
         self._files: dict[tuple[str | None, str, str], InputFile] = {}
         with suppress(TypeError):  # If `run.json` is damaged, ignore it from the first bad entry on.
             for file, version, rest in zip(*described, strict=False):
+                if FROM_OUTPUT in file:  # The index names its original files instead.
+                    continue
                 key = file["source"], file["name"], file["split"]
                 self._files[key] = InputFile(
                     file["name"],
@@ -206,6 +211,17 @@ class InputFiles:
                     **rest,
                     exclude=tuple(map(str, file.get("exclude", ()))),
                 )
+        self.originals = originals_in(run)
+        with suppress(KeyError, TypeError):
+            for number, original in enumerate(self.originals):
+                for file in original["files"]:
+                    about = (file[key] for key in ("name", "bytes", "version", "uri", "format", "limit"))
+                    found = InputFile(*about, tuple(map(str, file.get("exclude", ()))), number)
+                    self._files[original["source"], found.name, "train"] = found
+
+    def of_source(self, source: str | None) -> list[tuple[str, InputFile]]:
+        """Return each file with its split, in order."""
+        return [(split, file) for (name, _, split), file in self._files.items() if name == source]
 
     def find(self, source: str | None, name: str, split: str) -> InputFile | None:
         # A validation input may use the same names as the main one.

@@ -63,11 +63,15 @@ class OutputFolder:
         sizes = self.sizes(file.name for file in manifest.files)
         return [file.name for file in manifest.files if sizes.get(file.name) != file.bytes]
 
-    def text_shards(self) -> dict[str, SplitName]:
-        """If this is a finished output of text, return the split of each shard, in order."""
-        manifest = Manifest.find(self.uri)
-        if not manifest or manifest.damage() or not isinstance(FORMATS.get(manifest.format), TextFormat):
+    def as_input(self) -> dict[str, SplitName]:
+        """If this is a finished output of text, return the split of each shard, in order.
+
+        Tokens cannot be read a file at a time, so for those the manifest stands for all.
+        """
+        if not (manifest := Manifest.find(self.uri)):
             return {}
+        if manifest.damage() or not isinstance(FORMATS.get(manifest.format), TextFormat):
+            return {MANIFEST: "train"}
         shards = {shard.name: split for split in SPLITS for shard in manifest.shards(split)}
         if lost := [name for name in self.missing(manifest) if name in shards]:
             raise UserError(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from prep.encode.documents import REASONS as ENCODE_REASONS
+from prep.encode.sources import REASONS as SHARD_REASONS
 from prep.filenames import SAVED_TOKENIZER
 from prep.loader.decoding import Decoder
 from prep.parts.funnel import FunnelRow
@@ -33,7 +34,7 @@ def job_details(
 ) -> JobDetails:
     decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
     read, funnels = DocumentReader(work, job.tokenizer, decoder.decode), []
-    own = FAULTS | ARCHIVE_REASONS | ENCODE_REASONS | PLAN_REASONS
+    own = FAULTS | SHARD_REASONS | ARCHIVE_REASONS | ENCODE_REASONS | PLAN_REASONS
     if corpus_filter := CORPUS_FILTERS[job.recipe.dedup.mode]:
         own |= corpus_filter.reasons
     by_reason: dict[str, dict[str, None]] = defaultdict(dict)

@@ -28,7 +28,7 @@ from prep.publish.contamination import contamination_of
 from prep.recipe import Source
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
-from prep.sources.readers import READERS
+from prep.sources.readers import reader_of
 from prep.threads import map_ahead
 from prep.write.shard import Written
 
@@ -111,7 +111,7 @@ def _counts_file(counts: Int64s, length: int | None) -> bytes:
 @storage.retry_broken_transfers
 def _write_skipped(files: OutputFiles, work: Workspace, plan: Plan) -> None:
     """List each record that `source.on_error=skip` skipped. Only a few parts' tables are held at a time."""
-    has_lines = cache(lambda file: READERS[file.format].row_word(file) == "line")
+    has_lines = cache(lambda file: reader_of(file).row_word(file) == "line")
     with files.create(SKIPPED) as sink:
         for name, source in plan.sources.items():
             tables = map_ahead(work.records, [skips.part for skips in source.skips], PARTS_AT_ONCE)
@@ -137,6 +137,7 @@ def _report(job: Job, work: Workspace, plan: Plan, written: Written, manifest: M
 def _describe_run(job: Job) -> Json:
     """`run.json` holds what differs between two runs of the same job: times, hosts and paths."""
     ignored = [name for source in job.sources for name in source.input.passed_over]
+    originals = [each for source in job.sources if source.shards for each in source.shards.originals]
     return {
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": platform.node(),
@@ -153,8 +154,8 @@ def _describe_run(job: Job) -> Json:
             for file in source.input.files
         ],
         "tokenizer": {"name": job.recipe.tokenizer.name, "commit": job.tokenizer.commit},
-        "engine": job.engine if job.sources else None,
-    }
+        "engine": job.engine if job.tokenizes else None,
+    } | ({"originals": originals} if originals else {})
 
 
 def _paths(source: Source) -> Json:

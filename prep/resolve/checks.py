@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from prep.errors import UserError, did_you_mean
 from prep.formats import FORMATS, text_format
+from prep.formats.foreign import FOREIGN_FORMATS
 from prep.layout.shards import shard_size
 from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
@@ -13,8 +14,10 @@ from prep.recipe import OutputSettings, Recipe, Source, Split
 from prep.resolve.sources import naming_source, shares_of
 from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
+from prep.sources.files import OUTPUT_FORMAT
 from prep.sources.readers import READERS
 
+SOURCE_FORMATS = ["auto", *(name for name in READERS if name != "datasets"), OUTPUT_FORMAT, *FOREIGN_FORMATS]
 MOST_DIGITS = 20
 LONGEST_COUNTS = 1 << 24
 NO_INPUT = "There is no input. Set source.path to a file, folder or glob, or source.dataset to a Hub name."
@@ -24,7 +27,7 @@ def check_recipe(recipe: Recipe) -> None:
     _check_choice("output.format", recipe.output.format, list(FORMATS))
     for name, source in recipe.sources.items():
         with naming_source(name):
-            _check_choice("source.format", source.format, ["auto", *(k for k in READERS if k != "datasets")])
+            _check_choice("source.format", source.format, SOURCE_FORMATS)
             _check_encoding(source.encoding)
             _refuse(_source_conflicts(source, recipe.split))
     ShardNames.of(recipe).check()

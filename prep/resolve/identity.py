@@ -8,10 +8,12 @@ from itertools import chain, islice
 
 from prep.filenames import COPY_NAMES, MANIFEST, RUN
 from prep.fingerprint import fingerprint
+from prep.loader.originals import FROM_OUTPUT
 from prep.output.manifest import Json, Manifest
 from prep.output.stored_recipe import NOT_SET, changed_settings, store_recipe
 from prep.recipe import Recipe
 from prep.resolve.sources import ResolvedSource
+from prep.sources.files import OUTPUT_FORMAT
 from prep.tokenizer.spec import TokenizerSpec
 
 MOST_DIFFERENCES_SHOWN = 6
@@ -44,6 +46,7 @@ class Identity:
         files = [
             {"name": file.name, "split": file.split, "bytes": file.entry.size, "source": source.name}
             | ({"exclude": list(file.exclude)} if file.exclude else {})
+            | ({FROM_OUTPUT: file.entry.version} if file.format == OUTPUT_FORMAT else {})
             for source in sources
             for file in source.input.files
         ]
@@ -119,6 +122,8 @@ def _changed_files(then: list[Json], now: list[Json]) -> Iterator[str]:
             yield f"the input {name} is {'new' if name in new else 'gone'}"
         elif old[name] != new[name]:
             yield f"the input {name} had {old[name]:,} bytes, and has {new[name]:,}"
+    if {file.get(FROM_OUTPUT) for file in then} - {file.get(FROM_OUTPUT) for file in now} - {None}:
+        yield "an output that it read has been replaced by another"
     for before, after in zip(then, now, strict=False):
         if before["name"] == after["name"] and before.get("exclude") != after.get("exclude"):
             yield f"source.exclude was {before.get('exclude', [])} for the members of {before['name']}"

@@ -11,6 +11,7 @@ from prep.errors import UserError
 from prep.formats import text_format
 from prep.layout.splits import SplitRule, split_rule
 from prep.recipe import Budget, Count, MixtureComponent, Recipe, Source, Split
+from prep.resolve.shards import TokenShards, shards_among
 from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
 from prep.sources.discover import OutputFinder, ShardFinder
@@ -41,6 +42,12 @@ class ResolvedSource:
     """Whether its validation is whole documents, which are chosen before any source's train."""
     trains: bool = True
     """False for a weight of 0."""
+    shards: TokenShards | None = None
+    """Set if the input is tokens."""
+
+    @property
+    def tokenizes(self) -> bool:
+        return not self.shards or self.settings.decode
 
     @property
     def key(self) -> str:
@@ -65,6 +72,7 @@ def resolve_sources(
             payloads = [TextPayloads.of(source, as_text)] if as_text else []
             pipeline = TransformPipeline.of(source, last=[*rule.transforms, *payloads])
             pinned = pin_input(source, find_outputs, find_shards)
+            pinned, shards = shards_among(pinned, name, pipeline.request, recipe, rule)
             if rule.makes_validation and any(file.split == "val" for file in pinned.files):
                 raise UserError(
                     f"source.path is a text output that has validation, and split.mode={split.mode} would "
@@ -75,7 +83,9 @@ def resolve_sources(
                 pipeline = TransformPipeline.of(extracting, last=rule.transforms)
         blocks = cut_blocks(pinned.files, source.block_bytes, recipe.shuffle)
         may_stop_early = bool(budget.tokens or budget.train_tokens) and recipe.shuffle.mode != "global"
-        return ResolvedSource(name, pinned, blocks, pipeline, rule, budget, 1, may_stop_early, signatures)
+        return ResolvedSource(
+            name, pinned, blocks, pipeline, rule, budget, 1, may_stop_early, signatures, shards=shards
+        )
 
     if not recipe.mixture:
         return [resolve(None, source, recipe.split, recipe.budget) for source in recipe.sources.values()]

@@ -31,10 +31,10 @@ from prep.recipe import Execution, Recipe, SplitName
 from prep.resolve.checks import check_recipe
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
+from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
 from prep.shape.packing import PACKERS, row_fill
 from prep.tokenizer.load import EnginePlan, prepare_engine
-from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.classifier.store import is_in_store, locate_scores
 
@@ -66,6 +66,10 @@ class Job:
         if plan.reason:
             log.warning("%s The reference engine encodes instead: as exact, but far slower.", plan.reason)
         return plan
+
+    @property
+    def tokenizes(self) -> bool:
+        return any(source.tokenizes for source in self.sources)
 
     @property
     def other_files(self) -> list[str]:
@@ -133,7 +137,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
 
     def find_shards(folder: str) -> dict[str, SplitName]:
         # A job that writes beside its input must find the same input when it runs again.
-        return {} if folder == output.uri else OutputFolder(folder).text_shards()
+        return {} if folder == output.uri else OutputFolder(folder).as_input()
 
     sources = resolve_sources(recipe, find_outputs, find_shards)
     if recipe.tokenizer.name is None:
@@ -141,7 +145,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
 
         tokenizer, trained_on = trained_tokenizer(recipe, sources[0], output.uri)
     else:
-        tokenizer, trained_on = resolve_tokenizer(recipe.tokenizer), None
+        settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
+        recipe, trained_on = replace(recipe, tokenizer=settings), None
+        sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
     dtype = _dtype(recipe, tokenizer)
     has_val = split_rule(recipe.split).makes_validation or any(
         file.split == "val" for each in sources for file in each.input.files

@@ -6,8 +6,8 @@ from itertools import groupby
 
 from prep.fingerprint import permutation
 from prep.recipe import Shuffle, SplitName
-from prep.sources.files import Slice, SourceFile
-from prep.sources.readers import READERS
+from prep.sources.files import OUTPUT_FORMAT, Slice, SourceFile
+from prep.sources.readers import reader_of
 
 SMALL_FILE_SHARE = 16
 """Files under 1/16 of a block share blocks. Larger ones do not, so their parts survive added input."""
@@ -31,6 +31,8 @@ class Block:
 
     def slice_of(self, file_name: str) -> Slice:
         """Return the slice of the file of this name, or of the archive that has a member of this name."""
+        if self.slices[0].file.format == OUTPUT_FORMAT:  # Its records name the files that it was made from.
+            return self.slices[0]
         holders = (piece for piece in self.slices if f"{file_name}/".startswith(f"{piece.file.name}/"))
         return max(holders, key=lambda piece: len(piece.file.name))
 
@@ -73,7 +75,7 @@ def _share_blocks(files: Sequence[SourceFile], block_bytes: int) -> Iterator[tup
 
 
 def _slices(file: SourceFile, block_bytes: int, input_bytes: int) -> list[Slice]:
-    size, reader = file.stored_size, READERS[file.format]
+    size, reader = file.stored_size, reader_of(file)
     if file.compression:
         should_slice = reader.enters_gzip and file.is_gzip and size * GZIP_FILE_SHARE > input_bytes
     elif reader.entry == "by_scanning":

@@ -20,8 +20,8 @@ from prep.numerals import plural
 from prep.recipe import Source, SplitName
 from prep.sources import common_crawl, copies, crawls, kinds, layouts, selection
 from prep.sources.content import first_content
-from prep.sources.files import SourceFile
-from prep.sources.readers import warc
+from prep.sources.files import OUTPUT_FORMAT, SourceFile
+from prep.sources.readers import READERS, warc
 from prep.sources.selection import as_text, source_file
 from prep.storage.local import broken_link
 from prep.threads import map_ahead
@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 OutputFinder = Callable[[Sequence[storage.Entry]], set[str]]
 """Given a listing, returns the URIs in it that are some job's output or scratch, and so are not input."""
 ShardFinder = Callable[[str], Mapping[str, SplitName]]
-"""Given a folder that is an output of text, returns the split of each shard by its name. Else nothing."""
+"""Given a folder that is an output of text, returns the split of each shard by its name. For an output of
+tokens it names just the manifest, and for any other folder nothing."""
 Discovered = tuple[list[SourceFile], list[str]]
 """The input files, and the names of the files beside them that are ignored."""
 
@@ -77,6 +78,8 @@ def _expand(
     entry, entries = _exactly_at(uri)
     if entry and common_crawl.is_list(uri, source):
         return _Expansion(common_crawl.listed_files(entry, key, source))
+    if entry and source.format == OUTPUT_FORMAT:
+        raise UserError(_no_output_at(uri, key))
     if entry:
         name = posixpath.basename(storage.shown(uri))
         name = unquote(name) if storage.is_web(uri) else name
@@ -100,8 +103,23 @@ def _expand(
     unwanted = layouts.unwanted(root, dict(named), visible, source.split, key)
     candidates = [source_file(visible[name], name, source.format) for name in visible if name not in unwanted]
     shards = find_shards(uri) if root == uri and MANIFEST in dict(named) else {}
-    if files := _among_shards(shards, dict(named), key, source):
+    if MANIFEST not in shards and (files := _among_shards(shards, dict(named), key, source)):
         return _Expansion(files, candidates, listed)
+    # A job may have written beside its own input, and the folder has always meant that input.
+    beside = [file for file in candidates if not selection.is_about_the_data(file)]
+    if source.format == OUTPUT_FORMAT or (not beside and (shards or root != uri)):
+        if files := _outputs_of_tokens(named, source, find_shards):
+            return _Expansion(files)
+        if source.format == OUTPUT_FORMAT:
+            raise UserError(_no_output_at(uri, key))
+    elif MANIFEST in shards:
+        log.warning(
+            "%s: %s holds a finished output, but also other files, such as %s. Only those are read. To read "
+            "the output's tokens instead, set source.format=%s.",
+            *(key, storage.shown(uri), beside[0].name, OUTPUT_FORMAT),
+        )
+    if source.format not in ("auto", *READERS):  # A document may go on in the next shard.
+        candidates.sort(key=lambda file: _with_numbers(file.name))
     found = _with_formats_found(candidates, source)
     if files := crawls.pages_among([file for file in found if not selection.is_about_the_data(file)], source):
         missed = [f for f in found if not (crawls.is_left_by_a_crawler(f) or crawls.is_named_as("warc", f))]
@@ -115,6 +133,29 @@ def _expand(
             f"{named[0][0]}. Check the path and source.exclude."
         )
     return _Expansion(files, candidates, listed)
+
+
+def _outputs_of_tokens(
+    named: Sequence[tuple[str, storage.Entry]], source: Source, find_shards: ShardFinder
+) -> list[SourceFile]:
+    manifests = ((name, entry) for name, entry in named if not selection.is_excluded(name, source.exclude))
+    return [
+        SourceFile(entry, name, OUTPUT_FORMAT)
+        for name, entry in manifests
+        if posixpath.basename(name) == MANIFEST and MANIFEST in find_shards(posixpath.dirname(entry.uri))
+    ]
+
+
+def _no_output_at(uri: str, key: str) -> str:
+    return (
+        f"{key}: {storage.shown(uri)} is not the folder of another job's finished token shards, with their "
+        f"{MANIFEST}. Check the path; if a run was stopped, run it again. Or set another source.format."
+    )
+
+
+def _with_numbers(name: str) -> list[str | int]:
+    """A key by which `shard_10` comes after `shard_9`."""
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", name))]
 
 
 def _among_shards(

@@ -20,6 +20,8 @@ from prep import storage
 from prep.errors import UserError
 from prep.recipe import SplitName
 
+OUTPUT_FORMAT = "shardmill"
+"""The format of a finished output's token shards, and of the manifest that stands for them in a listing."""
 CHUNK_BYTES = 1 << 20
 STORED_CHUNK_BYTES = 1 << 16
 """Small, so that the position in a compressed file tells how much of it a sample took."""
@@ -156,9 +158,11 @@ class SourceFile:
         return self.entry.size if self.limit is None or self.compression else self.limit
 
     def holding(self, name: str) -> "SourceFile":
-        """Return this file, or if `name` is that of a member of it, a stand-in that messages can name."""
+        """Return this file, or a stand-in for messages: of its member, or of a shard's original file."""
         if name == self.name:
             return self
+        if self.format == OUTPUT_FORMAT:
+            return replace(self, entry=replace(self.entry, uri=f"{self.shown}, made from {name}"), name=name)
         return replace(self, entry=replace(self.entry, uri=self.shown + name[len(self.name) :]), name=name)
 
     def decompress(self, stored: BinaryIO, gunzip: Callable[[BinaryIO], Any] = gzip.open) -> BinaryIO:

@@ -106,13 +106,14 @@ def explain_binary(file: SourceFile, head: bytes) -> str:
     """Return the message for a file that holds no text in any encoding."""
     if is_named_as_tokens(file):
         return (
-            f"{file.shown} is binary, and is named like a token shard. The input must be text, not token "
-            f"ids: name the text that it was made from, {_LEAVE_OUT}"
+            f"{file.shown} is binary, and is named like a token shard. To read its tokens, name the folder "
+            "of its manifest.json, or set source.format to raw, npy, llmc, megatron, datatrove or olmo. "
+            f"Otherwise name the text that it was made from, {_LEAVE_OUT}"
         )
     guess = f" (perhaps {kind})" if (kind := describe(head)) else ""
     return (
         f"{file.shown} is binary{guess}, not text. If it is compressed, unpack it. If it is a token shard, "
-        f"name the text that it was made from. Otherwise convert it, {_LEAVE_OUT}"
+        f"set source.format to its layout. Otherwise convert it, {_LEAVE_OUT}"
     )
 
 

@@ -83,7 +83,7 @@ def check_files(files: Sequence[SourceFile], request: Request) -> set[str]:
         readers.check(file, request)
         return file, record_format(file, request.source)
 
-    loose = [file for file in files if file.format != "archive"]
+    loose = [file for file in files if file.format != "archive" and file.format in readers.READERS]
     local = [file for file in loose if not storage.scheme_of(file.entry.uri)]
     remote = [file for file in loose if storage.scheme_of(file.entry.uri)]
     checked = list(map_ahead(check, local + remote[:1], ahead=8))

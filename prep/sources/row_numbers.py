@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from prep.recipe import Source
 from prep.sources.blocks import Block
 from prep.sources.files import Slice
-from prep.sources.readers import READERS, name_row
+from prep.sources.readers import name_row, reader_of
 
 
 def starts_unnumbered(piece: Slice) -> bool:
     """Whether the slice's reader cannot know how many rows came before."""
-    return piece.start > 0 and READERS[piece.file.format].count_rows is not None
+    return piece.start > 0 and reader_of(piece.file).count_rows is not None
 
 
 def count_rows(source: Source, piece: Slice) -> tuple[Slice, int]:
-    count = READERS[piece.file.format].count_rows
+    count = reader_of(piece.file).count_rows
     assert count
     with piece.file.explain_read_errors():
         return piece, count(piece, source)
@@ -32,7 +32,7 @@ class RowNumbers:
         self._first_rows: dict[Slice, int] = {}
 
     def learn(self, piece: Slice, rows: int) -> None:
-        if piece.stop < piece.file.stored_size and READERS[piece.file.format].count_rows:
+        if piece.stop < piece.file.stored_size and reader_of(piece.file).count_rows:
             self._rows[piece] = rows
 
     def uncounted(self, pieces: Iterable[Slice]) -> list[Slice]:
@@ -60,7 +60,7 @@ def describe_block(block: Block, source: Source) -> str:
     piece = block.slices[0]
     if len(block.slices) > 1:
         return f"the {len(block.slices)} files from {piece.file.shown} to {block.slices[-1].file.shown}"
-    reader = READERS[piece.file.format]
+    reader = reader_of(piece.file)
     if piece.file.estimated_size:
         return piece.file.shown
     if reader.find_rows:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.parts.funnel import BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
-from prep.recipe import Source
+from prep.recipe import Filter, Source, Template
 from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
 from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds, allowed_cpus
 from prep.sources.blocks import Block
@@ -80,6 +80,13 @@ class TransformPipeline:
                 "the same text in a document. Remove it, or set tokenizer.special_text=control."
             )
         return replace(self, transforms=(*self.transforms, pieces))
+
+    @property
+    def only_drops_blanks(self) -> bool:
+        """Whether it has no other use for a document's text or columns."""
+        counts_tokens = replace(self.source.filter, drop_blank=True, min_tokens=None, max_tokens=None)
+        are_plain = all(isinstance(each, ColumnFilter | Templates | TextFilter) for each in self.transforms)
+        return are_plain and counts_tokens == Filter() and self.source.template == Template()
 
     @property
     def request(self) -> Request:
@@ -191,8 +198,8 @@ def naming_record(block: Block, records: Records, source: Source) -> Iterator[No
     except DocumentError as error:
         name, row = (records[column][error.document].as_py() for column in ("file", "row"))
         piece = block.slice_of(name)
-        if member := name.removeprefix(piece.file.name):
-            place = f"{piece.file.shown}{member}, row {row}"
+        if name != piece.file.name:
+            place = f"{piece.file.holding(name).shown}, row {row}"
         else:
             place = name_record(piece.file, RowNumbers(source).first_row(piece) + row)
         raise error.at(place) from error.__cause__

@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -18,10 +19,16 @@ from prep import storage
 from prep.encode.documents import DocumentEncoder
 from prep.errors import JobError, UserError
 from prep.filenames import RUN
+from prep.formats.foreign import FOREIGN_FORMATS
 from prep.loader.files import InputFile, InputFiles
+from prep.loader.foreign import ForeignShards
+from prep.loader.fork_safe import REQUESTS_AT_ONCE
+from prep.loader.frames import FrameIds
+from prep.loader.shard_sets import Vocabulary
 from prep.loader.tokenizer import stored_tokenizer
 from prep.output.manifest import Manifest
-from prep.recipe import Shuffle, Source
+from prep.output.stored_recipe import load_recipe
+from prep.recipe import SPLITS, Shuffle, Source
 from prep.runner import Runner
 from prep.sources import readers
 from prep.sources.blocks import cut_blocks
@@ -29,7 +36,9 @@ from prep.sources.files import Slice, SourceFile
 from prep.sources.records import Request
 from prep.sources.row_numbers import count_rows
 from prep.sources.selection import source_file
+from prep.threads import map_ahead
 from prep.tokenizer.reference import ReferenceEngine
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.user_transform import GIVEN_IN_PYTHON
@@ -41,6 +50,7 @@ LONGEST_TEXT_BYTES = 2 << 20
 UNREACHABLE = (UserError, JobError, OSError)
 _Place = tuple[str, int]
 """A record's file, which may be a member of an archive, and its row."""
+_ByFile = dict[InputFile, list[Sample]]
 
 
 @dataclass
@@ -49,6 +59,17 @@ class _FetchedRows:
     """By place, after the transforms. None for a document that is too long."""
     is_modified: bool = False
     obstacle: str | None = None
+
+
+@dataclass(frozen=True)
+class _FirstReading:
+    """How the files that the index names were read: by this job, or by one whose output it read."""
+
+    name: str | None
+    source: Source
+    tokenizer: TokenizerSpec
+    is_decoded: bool
+    """Whether the tokens have been decoded and encoded again since."""
 
 
 class SourceCheck:
@@ -61,39 +82,84 @@ class SourceCheck:
 
     def run(self, samples: Sequence[Sample], runner: Runner) -> Findings:
         compared, obstacles = set[tuple[str | None, int]](), list[str]()
-        for source in dict.fromkeys(sample.row["source"] for sample in samples):
+        groups: dict[tuple[str | None, int | None], _ByFile] = defaultdict(lambda: defaultdict(list))
+        for sample in samples:
+            file = self._inputs.find(source := sample.row["source"], sample.row["file"], sample.row["split"])
+            if file and file.format in (*readers.READERS, *FOREIGN_FORMATS):
+                groups[source, file.original][file].append(sample)
+            else:
+                obstacles.append(f"{RUN} does not say where {sample.row['file']} is stored.")
+        for (source, original), by_file in groups.items():
             try:
-                by_file = self._by_file([sample for sample in samples if sample.row["source"] == source])
-                pipeline = self._pipeline(source)
-            except UNREACHABLE as error:
-                obstacles.append(str(error))
-                continue
-            shared = pipeline.for_another_machine(), pipeline.local_scorer()  # So that threads share a model.
-            wanted = [(file, {_place(sample) for sample in by_file[file]}) for file in by_file]
-            for file, fetched in zip(by_file, runner.map(_fetch, shared, wanted), strict=True):
-                for sample in by_file[file]:
-                    if obstacle := fetched.obstacle or self._compare(sample, file, fetched):
+                for sample, obstacle in self._outcomes(self._reading(source, original), by_file, runner):
+                    if obstacle:
                         obstacles.append(obstacle)
                     else:
                         compared.add((source, sample.row["document"]))
+            except UNREACHABLE as error:
+                obstacles.append(str(error))
         sampled = {(sample.row["source"], sample.row["document"]) for sample in samples}
         done = f"{len(compared):,} of {len(sampled):,} sampled documents read and encoded again"
         coverage = ". ".join([done if compared else "not compared", *sorted(obstacles)[:1]])
         return Findings(self._findings.faults, sorted(set(self._findings.warnings)), {"source": coverage})
 
-    def _by_file(self, samples: list[Sample]) -> dict[InputFile, list[Sample]]:
-        by_file = defaultdict(list)
-        for sample in samples:
-            file = self._inputs.find(sample.row["source"], sample.row["file"], sample.row["split"])
-            if not file or file.format not in readers.READERS:
-                raise UserError(f"{RUN} does not say where {sample.row['file']} is stored.")
-            by_file[file].append(sample)
-        return by_file
+    def _reading(self, name: str | None, original: int | None) -> _FirstReading:
+        recipe, commits, is_decoded = self._manifest.recipe, self._manifest.input["commits"], False
+        source = recipe.sources[name] if name else recipe.source
+        if original is not None:
+            about = self._inputs.originals[original]
+            try:
+                recipe, commits, is_decoded = (
+                    load_recipe(about["recipe"]),
+                    about["commits"],
+                    about["is_decoded"],
+                )
+            except (KeyError, TypeError, AttributeError):
+                raise UserError(f"{RUN} does not say how the original input was read.") from None
+            source = recipe.source
+        source = replace(source, revision=(commits or {}).get(source.dataset))
+        tokenizer = replace(self._tokenizer, special_text=recipe.tokenizer.special_text)
+        return _FirstReading(name, source, tokenizer, is_decoded)
 
-    def _pipeline(self, source_name: str | None) -> TransformPipeline:
-        recipe = self._manifest.recipe
-        source = recipe.sources[source_name] if source_name else recipe.source
-        source = replace(source, revision=(self._manifest.input["commits"] or {}).get(source.dataset))
+    def _outcomes(
+        self, reading: _FirstReading, by_file: _ByFile, runner: Runner
+    ) -> Iterator[tuple[Sample, str | None]]:
+        """Record any difference. Yield each sample, with the obstacle if it cannot be compared."""
+        if reading.source.format in FOREIGN_FORMATS:
+            yield from self._against_shards(reading, by_file)
+            return
+        pipeline = self._pipeline(reading.source, reading.tokenizer)
+        shared = pipeline.for_another_machine(), pipeline.local_scorer()  # So that threads share a model.
+        wanted = [(file, {_place(sample) for sample in by_file[file]}) for file in by_file]
+        for file, fetched in zip(by_file, runner.map(_fetch, shared, wanted), strict=True):
+            for sample in by_file[file]:
+                yield sample, fetched.obstacle or self._compare(reading, sample, file, fetched)
+
+    def _against_shards(
+        self, reading: _FirstReading, by_file: _ByFile
+    ) -> Iterator[tuple[Sample, str | None]]:
+        """The tokens were copied from another tool's shards, which is as far back as they can be followed."""
+        if reading.source.decode or next(iter(by_file)).original is not None:
+            raise UserError("The documents came from another tool's shards, and may have been changed since.")
+        frame = FrameIds(self._tokenizer.before, self._tokenizer.after)
+        vocabulary = Vocabulary(b"", self._tokenizer.id_limit, frame)
+        for split in SPLITS:
+            listed = [file for its_split, file in self._inputs.of_source(reading.name) if its_split == split]
+            if not by_file.keys() & set(listed):
+                continue
+            found = list(map_ahead(lambda file: _find_again(file, reading.source), listed, REQUESTS_AT_ONCE))
+            shards = ForeignShards.find(found, vocabulary, reading.source.max_document_bytes)
+            for file, now in zip(listed, found, strict=True):
+                for sample in by_file.get(file, ()):
+                    stored = shards.document(now, sample.row["row"])
+                    if stored and sample.is_from(
+                        "", np.frombuffer(stored.table["ids"][0].as_py(), stored.dtype)
+                    ):
+                        yield sample, None
+                    else:
+                        yield sample, self._differs(sample, file, now.entry.version != file.version)
+
+    def _pipeline(self, source: Source, tokenizer: TokenizerSpec) -> TransformPipeline:
         if given := [name for name in source.user_code if name.startswith(GIVEN_IN_PYTHON)]:
             raise UserError(
                 f"The text went through {given[0].removeprefix(GIVEN_IN_PYTHON)}, which was given as a "
@@ -108,24 +174,34 @@ class SourceCheck:
             pinned = replace(pinned, normalize=replace(pinned.normalize, function_imports=None))
         if pinned != source:
             raise UserError(f"The code of {' or '.join(code)} has been edited since the job ran.")
-        if self._tokenizer.special_text == "text":
-            return pipeline.with_special_tokens(self._tokenizer.special_tokens)
+        if tokenizer.special_text == "text":
+            return pipeline.with_special_tokens(tokenizer.special_tokens)
         return pipeline
 
     @cached_property
-    def _encoder(self) -> DocumentEncoder:
-        return DocumentEncoder(self._tokenizer, ReferenceEngine(self._tokenizer.definition))
+    def _engine(self) -> ReferenceEngine:
+        return ReferenceEngine(self._tokenizer.definition)
 
-    def _compare(self, sample: Sample, file: InputFile, fetched: _FetchedRows) -> str | None:
-        """Record any difference. Return the obstacle, if the sample cannot be compared."""
+    def _compare(
+        self, reading: _FirstReading, sample: Sample, file: InputFile, fetched: _FetchedRows
+    ) -> str | None:
         row = sample.row
         if _place(sample) in fetched.records:
             if (record := fetched.records[_place(sample)]) is None:
                 return f"Documents over {LONGEST_TEXT_BYTES >> 20} MiB are skipped."
             id_, text = (record[name][0].as_py() for name in ("id", "text"))
-            if id_ == row["id"] and sample.is_from(text or "", self._encoder(record).tokens):
+            tokens = DocumentEncoder(reading.tokenizer, self._engine)(record).tokens
+            if id_ == row["id"] and sample.is_from(text or "", tokens):
                 return None
-        if fetched.is_modified:
+        if reading.is_decoded:
+            return (
+                "Some differ from the original text, since they were decoded and may have been transformed."
+            )
+        return self._differs(sample, file, fetched.is_modified)
+
+    def _differs(self, sample: Sample, file: InputFile, is_modified: bool) -> str | None:
+        row = sample.row
+        if is_modified:
             self._findings.warnings.append(f"{file.uri} has been modified, and no longer gives these tokens.")
             return "The source has been modified."
         token, origin = name_token(row["offset"], row["document"]), f"row {row['row']:,} of {row['file']}"

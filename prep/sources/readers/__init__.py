@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NoReturn
 
 from prep.records import Fault
 from prep.sources import kinds
@@ -23,6 +24,18 @@ READERS: dict[str, Reader] = {
     "archive": archive.READER,
     "datasets": dataset.READER,
 }
+
+
+def _not_text(file: SourceFile | Slice, request: Request) -> NoReturn:
+    raise TypeError(f"{file} holds tokens, which prep.loader reads")
+
+
+_TOKEN_SHARDS = Reader((), _not_text, _not_text, "anywhere")
+
+
+def reader_of(file: SourceFile) -> Reader:
+    """Also takes a token shard, which is cut into slices and has rows like any other input."""
+    return READERS.get(file.format, _TOKEN_SHARDS)
 
 
 def read(piece: Slice, request: Request) -> Iterator[Batch]:
@@ -50,7 +63,7 @@ def _is_empty(file: SourceFile) -> bool:
 
 
 def name_row(file: SourceFile, row: int) -> str:
-    word = READERS[file.format].row_word(file)
+    word = reader_of(file).row_word(file)
     return f"row {row}" if word == "row" else f"{word} {row + 1}"
 
 
