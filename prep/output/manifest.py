@@ -18,6 +18,7 @@ FORMAT_VERSION = 3
 """The newest. An output gets the oldest version that has its format, so that older code can still read it."""
 NOTES = {
     "lone_surrogates": "{} halves of surrogate pairs in the JSON became U+FFFD.",
+    "nans_in_json": "{} values in the JSON are NaN, and were read as null.",
     "joined_rows": "In {} of the documents, a quotation spans lines that each look like a row of the table. "
     "If they are rows, and the file does not quote its cells, set source.csv_quotes=none.",
     "truncated_pages": "{} of the documents come from pages that the crawler did not store to their end.",

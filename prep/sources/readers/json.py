@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -44,10 +45,11 @@ _ESCAPE = re.compile(
 """A surrogate pair, a lone half (the group), or an escaped backslash, which may be followed by a `u`."""
 _STRING_OR_CONSTANT = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|Infinity)')
 _CONSTANTS = {b"NaN": b"null", b"Infinity": b"1e308"}
+"""What orjson reads in their place. For so large a float, `_restore_exact_numbers` parses again."""
 _FIRST_IS_A_STRING = re.compile(rb'[\s\[]*+(?:null[\s,]*+)*+"')
 _AN_OBJECT = re.compile(rb'\{\s*+"[^",\n]*+"\s*+:')
-_EXACT = json.JSONDecoder(parse_constant={"Infinity": 1e308, "-Infinity": -1e308}.get)
-"""It is slower than orjson, which rounds an integer of over 64 bits to a float."""
+_EXACT = json.JSONDecoder(parse_constant={"Infinity": math.inf, "-Infinity": -math.inf}.get)
+"""It is slower than orjson, which has no infinity, and rounds an integer of over 64 bits to a float."""
 MOST_OBJECTS_IN_A_BAD_LINE = 2
 """`cat` leaves two on a line, if a file lacks its last line end. With more, a file has lost its line ends."""
 BYTES_SEARCHED_FOR_COLUMNS = 64 << 20
@@ -56,11 +58,12 @@ LINE_END = Separator(b"\n")
 
 
 class Repaired(NamedTuple):
-    """An object in which each lone surrogate has become U+FFFD."""
+    """An object in which each lone surrogate has become U+FFFD, and each NaN null."""
 
     fields: Object
     with_question_marks: Object
     """The same object with `?` instead. Comparing the two counts the replacements in the wanted fields."""
+    nans: int
 
 
 Parsed = Object | Repaired | Fault
@@ -86,12 +89,11 @@ def _parse_leniently(text: bytes, file: SourceFile, string_key: str | None) -> P
         text.decode()
     except UnicodeDecodeError as error:
         return undecodable("it", error, head_of(file).encoding)
+    nans = 0
     if b"NaN" in text or b"Infinity" in text:
+        nans = _STRING_OR_CONSTANT.findall(text).count(b"NaN")
         text = _STRING_OR_CONSTANT.sub(lambda match: _CONSTANTS.get(match[1], match[0]), text)
-    whole, marked = (
-        _ESCAPE.sub(lambda match, escape=escape: escape if match[1] else match[0], text)  # type: ignore[misc]
-        for escape in (rb"\ufffd", rb"\u003f")
-    )
+    whole, marked = _without_lone_surrogates(text), _without_lone_surrogates(text, rb"\u003f")
     try:
         value = orjson.loads(whole)
     except orjson.JSONDecodeError as error:
@@ -99,9 +101,15 @@ def _parse_leniently(text: bytes, file: SourceFile, string_key: str | None) -> P
         if "after document" in error.msg and (count := _count_objects(text)) > MOST_OBJECTS_IN_A_BAD_LINE:
             return Fault(BROKEN_FILE, f"it holds {count:,} objects, which need a line each")
         return Fault("invalid_json", f"it is not JSON: {error.msg}")
-    if isinstance(fields := _as_object(value, text, string_key), Fault) or whole == marked:
+    if isinstance(fields := _as_object(value, text, string_key), Fault):
         return fields
-    return Repaired(fields, _fields_of(_as_object(orjson.loads(marked), text, string_key)))
+    if whole == marked:
+        return Repaired(fields, fields, nans) if nans else fields
+    return Repaired(fields, _fields_of(_as_object(orjson.loads(marked), text, string_key)), nans)
+
+
+def _without_lone_surrogates(text: bytes | memoryview, escape: bytes = rb"\ufffd") -> bytes:
+    return _ESCAPE.sub(lambda match: escape if match[1] else match[0], text)
 
 
 def _count_objects(text: bytes) -> int:
@@ -146,13 +154,17 @@ def _records(
             values[column] = nulls(column, len(objects))
             continue
         if column.kind not in ("text", "number"):
-            _restore_wide_integers(found, column, run, rows, faults)
+            _restore_exact_numbers(found, column, run, rows, faults)
         values[column] = from_python(found, column, faults)
     records = record_table(file, first_row + rows, values, faults)
     if repaired := {at: each for at, each in unusual.items() if isinstance(each, Repaired)}:
-        counts = np.zeros(len(rows), np.int64)
-        counts[list(repaired)] = [_count_replaced(each, request) for each in repaired.values()]
-        records = records.append_column(f"{NOTE_PREFIX}lone_surrogates", pa.array(counts))
+        notes = {"lone_surrogates": [_count_replaced(each, request) for each in repaired.values()]}
+        if _reads_whole_records(request):  # Otherwise no NaN is handed on.
+            notes["nans_in_json"] = [each.nans for each in repaired.values()]
+        for name, found_counts in notes.items():
+            counts = np.zeros(len(rows), np.int64)
+            counts[list(repaired)] = found_counts
+            records = records.append_column(NOTE_PREFIX + name, pa.array(counts))
     return records
 
 
@@ -171,24 +183,31 @@ def _values(objects: Sequence[Object], column: Column, names: frozenset[str]) ->
     return [each.get(matching[0]) for each in objects] if matching else None
 
 
-def _restore_wide_integers(
+def _restore_exact_numbers(
     values: list[object], column: Column, run: RecordRun, rows: Int64s, faults: Faults
 ) -> None:
-    """Parse a record again if its value holds a float that may have been an integer."""
+    """Parse a record again if its value holds a float that may have been an integer, or infinite."""
     if {float, list, dict}.isdisjoint(map(type, values)):
         return
     for at, value in enumerate(values):
         if any(type(each) is float and abs(each) >= 2**63 for each in values_within(value)):
             (record,) = run.records(rows[at : at + 1])
+            text = _without_lone_surrogates(record).decode("utf-8-sig").lstrip()
             try:
-                values[at] = value_at(_EXACT.raw_decode(str(record, "utf-8-sig").lstrip())[0], column.name)
+                values[at] = value_at(_EXACT.raw_decode(text)[0], column.name)
             except RecursionError:
                 faults[at] = Fault("invalid_json", "it is nested too deeply")
 
 
+def _reads_whole_records(request: Request) -> bool:
+    return any(column.kind == "record" for column in request.columns)
+
+
 def _count_replaced(repaired: Repaired, request: Request) -> int:
     def count(fields: Object) -> int:
-        texts = (value_at(fields, each.name) for each in request.columns if each.kind in ("text", "printed"))
+        texts = [value_at(fields, each.name) for each in request.columns if each.kind in ("text", "printed")]
+        if _reads_whole_records(request):
+            texts = values_within(fields)
         return sum(text.count("\ufffd") for text in texts if isinstance(text, str))
 
     return count(repaired.fields) - count(repaired.with_question_marks)
