@@ -82,7 +82,7 @@ def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResu
         "available_tokens": _whole(estimate.input_tokens),
         "tokens": {split: _whole(estimate.tokens[split]) for split in SPLITS},
         "shards": {split: _whole(estimate.shards[split]) for split in SPLITS},
-        "output_bytes": _whole(estimate.shard_bytes + estimate.mask_bytes),
+        "output_bytes": _whole(estimate.shard_bytes + estimate.dropped_bytes + estimate.mask_bytes),
         "scratch_bytes": _whole(estimate.scratch_bytes),
         "sources": list(map(_planned_source, estimate.sources)),
         "warnings": estimate.warnings,

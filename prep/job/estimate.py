@@ -31,6 +31,7 @@ from prep.resolve.validation import moving_validation, remedy_for_no_validation,
 from prep.shape.packing import PACKERS
 from prep.tokenizer.load import load_engine
 from prep.transforms.tracing import Tracer
+from prep.write.dropped import estimate_dropped
 from prep.write.text import write_sample
 
 
@@ -60,6 +61,8 @@ class Estimate:
     tokens: dict[SplitName, float]
     shards: dict[SplitName, float]
     shard_bytes: float
+    dropped_bytes: float
+    """Of `dropped/`, without the duplicates, which a sample cannot show."""
     mask_bytes: int
     scratch_bytes: float
     """At its peak. Infinite if the job would read all of an input whose size is not known."""
@@ -87,6 +90,7 @@ def estimate(job: Job) -> Estimate:
     everything: list[EncodedRecords] = []
     warnings = list(moving_validation(job.recipe, job.sources))
     sources: list[SourceEstimate] = []
+    dropped_bytes = 0.0
     least_train = None if PACKERS[job.recipe.pack.mode].leaves_room else job.row_length
     input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
     for source in job.sources:
@@ -111,10 +115,10 @@ def estimate(job: Job) -> Estimate:
             warnings.append(f"{source.key} seems to get no validation. {remedy_for_no_validation(source)}")
         records = NO_RECORDS
         if weight := sum(batch.weight for batch in sample):
-            records = text_keeping(job, source).as_stored(
-                concat([each.records for each in encoded]), block_start=0
-            )
-            scratch.add_source(source, records, weight, block_weights(source, sample), read, routed)
+            traced, weights = concat([each.records for each in encoded]), block_weights(source, sample)
+            records = text_keeping(job, source).as_stored(traced, block_start=0)
+            scratch.add_source(source, records, weight, weights, read, routed)
+            dropped_bytes += _dropped_bytes(job, source, traced, sum(weights) / weight, read)
         sources.append(
             _source_estimate(job, source, records, sampler.tracer, sum(available.values()), routed)
         )
@@ -131,6 +135,7 @@ def estimate(job: Job) -> Estimate:
         tokens,
         shards,
         shard_bytes=total * _bytes_per_token(job, everything),
+        dropped_bytes=dropped_bytes,
         mask_bytes=mask_bytes,
         scratch_bytes=scratch.total(sum(shards.values())) + mask_bytes,
         old_output_bytes=sum(file.bytes for file in old.files) if old else 0,
@@ -191,6 +196,15 @@ def _bytes_per_token(job: Job, sample: list[EncodedRecords]) -> float:
         chunks = (Chunk(each.tokens, np.array([len(each.tokens)])) for each in sample)
         shard_format.write(sink, ShardShape(job.dtype, tokens), chunks)
     return sink.tell() / tokens
+
+
+def _dropped_bytes(job: Job, source: ResolvedSource, sample: Records, samples: float, wanted: float) -> float:
+    """The source is `samples` times as large as its sample, and `wanted` tokens would meet its budget."""
+    tokens = Counts.of(sample).tokens
+    used = min(samples, wanted / tokens) if tokens else samples
+    read = used if source.may_stop_early else samples
+    over_budget = read - used if job.recipe.shuffle.mode == "global" and read > used else 0
+    return estimate_dropped(job.recipe.output.dropped, sample, read, over_budget)
 
 
 def _warnings(

@@ -1,5 +1,7 @@
 """Writes the files of `output.dropped`. Like shards, they depend on the recipe and the input alone."""
 
+import io
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,11 +18,12 @@ from prep.fingerprint import fingerprint
 from prep.formats.parquet import parquet_writer
 from prep.output.dropped import ENCODING, SAMPLE_SIZE, dropped_schema
 from prep.output.files import Destination, OutputFiles
-from prep.parts.funnel import STEP, count_earlier, steps_and_reasons
+from prep.parts.funnel import ENTERED, LOST_PREFIX, STEP, count_earlier, steps_and_reasons
 from prep.parts.workspace import Workspace
 from prep.plan.step import SourceStatistics
 from prep.plan.trail import UsedPart
 from prep.recipe import Dropped
+from prep.records import is_kept
 from prep.threads import map_ahead
 from prep.write.shard import Written, write_once
 
@@ -60,6 +63,43 @@ def write_dropped(
         files = [_sampled(work, file) for file in files]
     if files:
         yield from work.map("dropped", partial(_write_file, destination), files)
+
+
+def estimate_dropped(mode: Dropped, sample: pa.Table, read: float, over_budget: float) -> float:
+    """Estimate the files' bytes from a sample of encoded records, with the texts that were traced.
+
+    The job reads `read` times the sample. It drops `over_budget` times the sample's documents as well.
+    """
+    if mode == "none":
+        return 0
+    most, size = SAMPLE_SIZE if mode == "sample" else math.inf, 0.0
+    if STEP in sample.column_names:
+        labels = steps_and_reasons(sample)
+        for label in pc.unique(labels.drop_null()):
+            rows = sample.filter(pc.equal(labels, label))
+            lost = LOST_PREFIX + rows[STEP][0].as_py()
+            text_bytes = np.asarray(rows[lost].fill_null(0)).mean() if lost in rows.column_names else 0
+            size += min(most, read * len(rows)) * _bytes_of_a_row(rows, text_bytes)
+    if over_budget and len(rows := sample.filter(is_kept(sample))):
+        text_bytes = np.asarray(rows["text_bytes"]).mean()
+        size += min(most, over_budget * len(rows)) * _bytes_of_a_row(rows, text_bytes)
+    return size
+
+
+def _bytes_of_a_row(rows: pa.Table, text_bytes: float) -> float:
+    """`text_bytes` is the texts' true mean, since the sample may hold only excerpts of a few."""
+    texts = b"".join(rows[ENTERED].drop_null().to_pylist())
+    ratio = len(pa.compress(texts, "zstd")) / len(texts) if texts else 1
+    origins = rows.select(["id", "file", "row", "detail"])
+    # The difference from a file of one row leaves out the footer, which would be multiplied.
+    sizes = [_parquet_bytes(each) for each in (origins, origins.slice(0, 1))]
+    return ratio * text_bytes + (sizes[0] - sizes[1]) / len(rows)
+
+
+def _parquet_bytes(rows: pa.Table) -> int:
+    with parquet_writer(sink := io.BytesIO(), rows.schema, **ENCODING) as writer:
+        writer.write_table(rows)
+    return sink.tell()
 
 
 def _in_tasks(parts: Sequence[UsedPart]) -> list[list[UsedPart]]:

@@ -176,6 +176,7 @@ def _storage(job: "Job", estimate: "Estimate") -> tuple[str, str]:
         job.dtype if FORMATS[job.recipe.output.format].stores_plain_tokens else job.recipe.output.format
     )
     parts = [f"about {size(estimate.shard_bytes)} as {stored_as}"] if job.sources else []
+    parts += [f"{size(estimate.dropped_bytes)} for {DROPPED}/"] if estimate.dropped_bytes else []
     parts += [f"{size(estimate.mask_bytes)} for the mask"] if estimate.mask_bytes else []
     scratch = size(estimate.scratch_bytes) if math.isfinite(estimate.scratch_bytes) else "an unknown amount"
     return "storage", f"{', '.join(parts)}, and {scratch} of scratch"

@@ -1,5 +1,6 @@
 """`shardmill plan` against what the job then does."""
 
+import json
 import re
 
 import pytest
@@ -76,3 +77,22 @@ def test_a_padded_row_may_be_longer_than_the_input(source, tmp_path):
 def test_the_name_of_the_push_is_checked(source, tmp_path):
     result = shardmill("plan", *job_arguments(source, tmp_path / "out", "push.dataset=packed")[1:])
     assert (result.code, "OWNER/NAME" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("output.dropped=all", "source.filter.min_characters=350"),
+        ("output.dropped=all", "source.filter.min_characters=350", "budget.tokens=80k"),
+        ("output.dropped=all", "shuffle.mode=global", "budget.tokens=20k"),
+        ("output.dropped=sample", "source.filter.max_tokens=300"),
+    ],
+    ids=" ".join,
+)
+def test_the_outputs_size_includes_the_dropped_records(source, tmp_path, settings):
+    planned, without = (
+        json.loads(plan(source, tmp_path / "out", "--json", *each).out)["output_bytes"]
+        for each in (settings, settings[1:])
+    )
+    (file,) = (prepare(source, tmp_path / "out", *settings).folder / "dropped").iterdir()
+    assert planned - without == pytest.approx(file.stat().st_size, rel=0.25)
