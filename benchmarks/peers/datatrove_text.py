@@ -2,9 +2,10 @@
 
 python datatrove_text.py INPUT OUTPUT FORMAT COMPRESSION LEVEL [TOKENIZER_JSON]
 
-LEVEL is that of zstd for JSON Lines. With 0, fsspec chooses it: 10 by `zstandard`, or 3 by `backports.zstd`.
+LEVEL is for JSON Lines. With 0, fsspec chooses it: 9 for gzip, and 10 for zstd by `zstandard`.
 """
 
+import gzip
 import sys
 import time
 
@@ -21,6 +22,10 @@ if __name__ == "__main__":
         if codec == "zstd" and int(level):
             compressor = zstandard.ZstdCompressor(level=int(level))
             register_compression("zstd", lambda file, mode: compressor.stream_writer(file), "zst", force=True)
+        if codec == "gzip" and int(level):
+            register_compression(
+                "gzip", lambda file, mode: gzip.GzipFile("", mode + "b", int(level), file), "gz", force=True
+            )
         writer = JsonlWriter(output, compression=codec, expand_metadata=True)
     else:
         # As shardmill writes it. These two options are on by default, and cost time.

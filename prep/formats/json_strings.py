@@ -17,11 +17,12 @@ _ESCAPE_BYTES = np.frombuffer(b"".join(each.ljust(LONGEST_ESCAPE) for each in _E
 _ESCAPE_SIZES = np.array(list(map(len, _ESCAPES)), np.uint8)
 
 
-def escaped(texts: pa.LargeStringArray) -> pa.LargeBinaryArray:
+def escaped(texts: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
     """Return what stands between the quotes of each text's JSON string."""
     offsets, data = string_buffers(texts)
-    # Only the pages that are written take memory.
-    result = np.empty(LONGEST_ESCAPE * int(offsets[-1] - offsets[0]) + WINDOW, np.uint8)
+    # Only the pages that are written take memory, and Arrow's pool reuses those of the last call.
+    most = LONGEST_ESCAPE * int(offsets[-1] - offsets[0]) + WINDOW
+    result = np.frombuffer(pa.allocate_buffer(most), np.uint8)
     ends = np.zeros(len(offsets), np.int64)
     _escape(View(data), View(offsets), View(_ESCAPE_BYTES), View(_ESCAPE_SIZES), View(result), View(ends))
     return pa.Array.from_buffers(pa.large_binary(), len(texts), [None, *map(pa.py_buffer, (ends, result))])

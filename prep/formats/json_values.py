@@ -9,7 +9,6 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -111,11 +110,11 @@ def _note_for(kind: str) -> str:
 
 def _unchanged(value: object) -> bytes | None:
     """The common case, at the speed of orjson. Return None if the value holds anything that JSON lacks."""
-    with suppress(orjson.JSONEncodeError):
+    try:
         data = orjson.dumps(value, option=_ONLY_JSON_TYPES)
-        if b"null" not in data or orjson.loads(data) == value:  # orjson writes NaN as null.
-            return data
-    return None
+    except orjson.JSONEncodeError:
+        return None
+    return data if b"null" not in data or orjson.loads(data) == value else None  # orjson writes NaN as null.
 
 
 def _dumps(value: object) -> bytes:

@@ -1,10 +1,9 @@
 """Formats that hold documents as text, with their other columns, and no tokens."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import BinaryIO, ClassVar, Self
+from typing import BinaryIO, ClassVar, Protocol, Self
 
 import numpy as np
 import orjson
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from backports import zstd
+from zlib_ng import zlib_ng
 
 from prep import storage
 from prep.arrays import Int64s, from_binary, one_array, regroup
@@ -24,10 +24,16 @@ from prep.records import COLUMNS, TEXT
 from prep.sources.files import DECOMPRESSORS
 
 OWN_COLUMNS = pa.schema({"text": pa.string(), "id": pa.string(), "token_count": pa.int64()})
+MIXTURE_SOURCE = "mixture_source"
+"""The documents of a mixture also have this column, with the name of their source."""
 BYTES_IN_A_GROUP = 8 << 20
-"""Of a row group, or of what a compressor gets at once. Like `ROW_WEIGHT`, it decides stored bytes."""
+"""Of a row group, or of the lines that are read at once."""
+BYTES_WRITTEN_AT_ONCE = 1 << 20
+"""Of JSON Lines. So few stay in the CPU's cache while they are escaped, joined, compressed and hashed."""
 ROW_WEIGHT = 64
-ZSTD_LEVEL = 3
+"""What a document counts for besides its payloads. Like the two sizes above, it decides stored bytes."""
+ZSTD_LEVEL = GZIP_LEVEL = 3
+_WITH_GZIP_HEADER = 16 + zlib_ng.MAX_WBITS
 SUFFIXES = {"zstd": ".zst", "gzip": ".gz", "none": ""}
 
 ColumnTypes = Mapping[str, ColumnType]
@@ -47,13 +53,13 @@ class TextFormat(Format):
     def with_compression(self, compression: Compression) -> Self:
         return replace(self, compression=compression)
 
-    def write(self, sink: storage.Sink, documents: Iterable[pa.Table], types: ColumnTypes) -> None:
-        """The tables have `id`, `token_count` and the payloads `TEXT` and `COLUMNS`."""
-        # The same bytes must come of any batches, and both parquet and compressors can show their edges.
-        self._write_groups(sink, regroup(documents, _weights, BYTES_IN_A_GROUP), types)
-
     @abstractmethod
-    def _write_groups(self, sink: storage.Sink, groups: Iterable[pa.Table], types: ColumnTypes) -> None: ...
+    def write(self, sink: storage.Sink, documents: Iterable[pa.Table], types: ColumnTypes) -> None:
+        """The tables have `id`, `token_count`, `MIXTURE_SOURCE` and the payloads `TEXT` and `COLUMNS`.
+
+        The bytes must not depend on where one table ends. Parquet and compressors can both show such edges,
+        so a format first cuts the documents into groups of its own.
+        """
 
     @abstractmethod
     def read(self, file: ShardFile) -> Iterator[pa.Table]:
@@ -67,10 +73,12 @@ class TextJsonl(TextFormat):
     def suffix(self) -> str:  # type: ignore[override]
         return f".jsonl{SUFFIXES[self.compression]}"
 
-    def _write_groups(self, sink: storage.Sink, groups: Iterable[pa.Table], types: ColumnTypes) -> None:
-        with _compressing(sink, self.compression) as write:
-            for group in groups:
-                write(_lines(group))
+    def write(self, sink: storage.Sink, documents: Iterable[pa.Table], types: ColumnTypes) -> None:
+        compressor = None if self.compression == "none" else _compressor(self.compression)
+        for lines in map(_lines, regroup(documents, _weights, BYTES_WRITTEN_AT_ONCE)):
+            sink.write(compressor.compress(lines) if compressor else lines)
+        if compressor:
+            sink.write(compressor.flush())
 
     def read(self, file: ShardFile) -> Iterator[pa.Table]:
         with file.open() as stored:
@@ -87,22 +95,20 @@ class TextParquet(TextFormat):
     suffix = ".parquet"
     has_types = True
 
-    def _write_groups(self, sink: storage.Sink, groups: Iterable[pa.Table], types: ColumnTypes) -> None:
+    def write(self, sink: storage.Sink, documents: Iterable[pa.Table], types: ColumnTypes) -> None:
         schema = pa.schema([*OWN_COLUMNS, *((name, each.arrow_type) for name, each in types.items())])
         # Texts and ids do not repeat, and nobody filters by a range of texts.
         others = [name for name in types if not pa.types.is_nested(schema.field(name).type)]
         options = {"use_dictionary": others, "write_statistics": ["id", "token_count", *others]}
         file = pa.PythonFile(sink, "w")
         with pq.ParquetWriter(file, schema, compression=self.compression, **options) as writer:
-            for group in groups:
+            for group in regroup(documents, _weights, BYTES_IN_A_GROUP):
                 records = list(map(from_typed_json, group[COLUMNS].to_pylist())) if types else []
-                columns = [
-                    one_array(group[TEXT]).view(pa.large_string()),
-                    one_array(group["id"]),
-                    one_array(group["token_count"]),
-                    *(each.array([record.get(name) for record in records]) for name, each in types.items()),
-                ]
-                writer.write_table(pa.table(columns, schema.names).cast(schema))
+                columns = {name: one_array(group[name]) for name in ("id", "token_count", MIXTURE_SOURCE)}
+                columns["text"] = one_array(group[TEXT]).view(pa.large_string())
+                for name in types.keys() - columns.keys():
+                    columns[name] = types[name].array([record.get(name) for record in records])
+                writer.write_table(pa.table(columns).select(schema.names).cast(schema))
 
     def read(self, file: ShardFile) -> Iterator[pa.Table]:
         groups = RowGroups(file.open, OWN_COLUMNS.names)
@@ -141,14 +147,15 @@ def _lines(documents: pa.Table) -> memoryview:
     from prep.formats.json_strings import escaped  # It loads the compiler.
 
     def escape(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pa.chunked_array(map(escaped, column.chunks), pa.large_binary())
+        return pa.chunked_array(map(escaped, column.cast(pa.large_binary()).chunks), pa.large_binary())
 
     # The columns' object continues ours. Its opening brace becomes a comma, unless it is empty.
-    columns = documents[COLUMNS]
+    columns, sources = documents[COLUMNS], documents[MIXTURE_SOURCE]
     pieces = [
         *(b'{"text":"', escape(documents[TEXT])),
-        *(b'","id":"', escape(documents["id"].cast(pa.large_string()))),
+        *(b'","id":"', escape(documents["id"])),
         *(b'","token_count":', documents["token_count"].cast(pa.large_string()).cast(pa.large_binary())),
+        *(() if sources.null_count else (f',"{MIXTURE_SOURCE}":"'.encode(), escape(sources), b'"')),
         pc.if_else(pc.equal(pc.binary_length(columns), 2), b"", b",").cast(pa.large_binary()),
         *(pc.binary_replace_slice(columns, 0, 1, b""), b"\n"),
     ]
@@ -156,31 +163,16 @@ def _lines(documents: pa.Table) -> memoryview:
     return from_binary(one_array(pc.binary_join_element_wise(*scalars)), np.dtype(np.uint8)).data
 
 
-class _StaysOpen:
-    """Arrow's compressor closes what it writes to, and a sink has no `close`."""
+class _Compressor(Protocol):
+    def compress(self, data: memoryview, /) -> bytes: ...
 
-    closed = False
-
-    def __init__(self, sink: storage.Sink) -> None:
-        self.write = sink.write
-
-    def close(self) -> None:
-        pass
-
-    flush = close
+    def flush(self) -> bytes: ...
 
 
-@contextmanager
-def _compressing(sink: storage.Sink, compression: Compression) -> Iterator[Callable[[memoryview], object]]:
-    """Write one frame or member, since some readers stop after the first without a word."""
-    if compression == "none":
-        yield sink.write
-    elif compression == "gzip":
-        # Arrow brings its own zlib. Python uses the system's, and their bytes differ.
-        with pa.CompressedOutputStream(pa.PythonFile(_StaysOpen(sink), "w"), "gzip") as stream:
-            yield stream.write
-    else:
-        keys = zstd.CompressionParameter
-        compressor = zstd.ZstdCompressor(options={keys.compression_level: ZSTD_LEVEL, keys.checksum_flag: 1})
-        yield lambda data: sink.write(compressor.compress(data))
-        sink.write(compressor.flush())
+def _compressor(compression: Compression) -> _Compressor:
+    """Each writes one frame or member, since some readers stop after the first without a word."""
+    if compression == "gzip":
+        # Python's zlib is whichever the system has. ISA-L is faster, but its bytes depend on the CPU.
+        return zlib_ng.compressobj(GZIP_LEVEL, wbits=_WITH_GZIP_HEADER)
+    keys = zstd.CompressionParameter
+    return zstd.ZstdCompressor(options={keys.compression_level: ZSTD_LEVEL, keys.checksum_flag: 1})

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from prep.arrays import Int64s, with_columns
 from prep.formats.json_values import NoJsonError, plain_json, typed_json
-from prep.formats.text import OWN_COLUMNS, TextFormat
+from prep.formats.text import MIXTURE_SOURCE, OWN_COLUMNS, TextFormat
 from prep.recipe import Source
 from prep.records import COLUMNS, NOTE_PREFIX, RECORD_PREFIX, TEXT, Column, Records, drop, find_name, is_kept
 from prep.sources.columns import ABSENT, first_steps, value_at
@@ -22,7 +22,7 @@ from prep.transforms.template import Templates
 from prep.transforms.user_calls import dicts_of
 
 RENAMING_PREFIX = "source_"
-_OWN_NAMES = tuple(OWN_COLUMNS.names)
+_OWN_NAMES = (*OWN_COLUMNS.names, MIXTURE_SOURCE)
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,9 @@ def _without_path(value: Any, path: str) -> Any:
 
 def _note_column(notes: dict[str, Int64s], name: str, records: Records) -> Int64s:
     if name not in notes:
-        is_begun = name in records.column_names
-        notes[name] = np.array(records[name].fill_null(0)) if is_begun else np.zeros(len(records), np.int64)
+        notes[name] = np.zeros(len(records), np.int64)
+        if name in records.column_names:
+            notes[name] += np.asarray(records[name].fill_null(0))
     return notes[name]
 
 

@@ -41,7 +41,7 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
     work.progress.begin("write")
     shard_format = format_of(job.recipe.output)
     has_types = isinstance(shard_format, TextFormat) and shard_format.has_types
-    types = find_types(work, plan.shards) if has_types else {}
+    types = find_types(work, plan.shards, bool(job.recipe.mixture)) if has_types else {}
     names = [
         name
         for shard in plan.shards

@@ -1,13 +1,13 @@
 """What a text output adds to the write step: the types of its columns, and its documents as tables."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
 from prep import storage
 from prep.formats.column_types import ColumnType
-from prep.formats.text import ColumnTypes, TextFormat, ids_of, types_of
+from prep.formats.text import MIXTURE_SOURCE, ColumnTypes, TextFormat, ids_of, types_of
 from prep.layout.shards import Shard
 from prep.output.index import SCHEMA
 from prep.parts.spans import Span
@@ -21,9 +21,9 @@ MOST_NAMES_SHOWN = 10
 log = logging.getLogger(__name__)
 
 
-def find_types(work: Workspace, shards: Sequence[Shard]) -> ColumnTypes:
+def find_types(work: Workspace, shards: Sequence[Shard], is_mixture: bool) -> ColumnTypes:
     """Read the other columns of just the documents that are written. Their text is not fetched."""
-    seen = ColumnType()
+    seen = ColumnType.of([{MIXTURE_SOURCE: ""}] if is_mixture else [])
     for in_shard in work.map("write", _types_in, [shard.spans for shard in shards]):
         seen.add(in_shard)
     types = seen.as_columns()
@@ -52,13 +52,18 @@ def _types_in(work: Workspace, spans: Sequence[Span]) -> ColumnType:
 
 
 def as_documents(piece: Piece) -> pa.Table:
-    return pa.table({"id": ids_of(piece.index), "token_count": piece.index["tokens"], **piece.payloads})
+    return _documents(piece.index, piece.payloads)
+
+
+def _documents(index: pa.Table, payloads: Mapping[str, object]) -> pa.Table:
+    own = {"id": ids_of(index), "token_count": index["tokens"], MIXTURE_SOURCE: index["source"]}
+    return pa.table({**own, **payloads})
 
 
 def write_sample(format_: TextFormat, sink: storage.Sink, records: pa.Table) -> None:
     """Write encoded records as a shard, for `shardmill plan` to measure."""
     kept = records.filter(is_kept(records))
-    origins = kept.select(["id", "file", "row"]).append_column("source", pa.nulls(len(kept)))
-    ids = ids_of(origins.cast(pa.schema(map(SCHEMA.field, origins.column_names))))
-    documents = pa.table({"id": ids, "token_count": kept["tokens"], **columns_under(PAYLOAD_PREFIX, kept)})
+    index = kept.select(["id", "file", "row", "tokens"]).append_column("source", pa.nulls(len(kept)))
+    index = index.cast(pa.schema(map(SCHEMA.field, index.column_names)))
+    documents = _documents(index, columns_under(PAYLOAD_PREFIX, kept))
     format_.write(sink, [documents], types_of(kept[COLUMNS]).as_columns() if format_.has_types else {})

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from prep.formats import column_types
 from prep.formats.column_types import ColumnType
 from prep.formats.json_values import from_typed_json, plain_json, typed_json
-from tests.support.jobs import prepare, refusal, write_jsonl, write_parquet
+from tests.support.jobs import prepare, prose, refusal, write_jsonl, write_parquet
 from tests.support.text import TEXT_FORMATS, rows
 
 JSONL, PARQUET = "output.format=text_jsonl", "output.format=text_parquet"
@@ -204,3 +204,43 @@ def test_columns_come_from_the_file_its_folders_and_the_transforms(tmp_path, nam
         | {"score": 0.5, "vector": [0, 1], "tags": ["a", "b"], "half": "\ufffd"}
     ]
     assert output.manifest["notes"] == {"lone_surrogates": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "scores", "notes"),
+    [
+        ("text_parquet", [math.inf, -math.inf, 1e308, None], {}),
+        ("text_jsonl", [None, None, 1e308, None], {"non_finite_numbers": 2}),
+    ],
+)
+def test_what_is_not_quite_json_is_kept_or_counted(tmp_path, name, scores, notes):
+    records = [{"text": "NaN", "score": each, "url": "u"} for each in (math.inf, -math.inf, 1e308, math.nan)]
+    records[1]["url"], records[2]["url"] = math.nan, "\ud800"
+    (source := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    output = prepare(source, tmp_path / "out", f"output.format={name}")
+    assert [row["score"] for row in rows(output)] == scores
+    assert [row["url"] for row in rows(output)] == ["u", None, "\ufffd", "u"]
+    assert output.manifest["notes"] == {"nans_in_json": 2, "lone_surrogates": 1, **notes}
+    assert "2 values in the JSON are NaN" in output.result.err
+    assert not prepare(source, tmp_path / "tokens").manifest["notes"]
+
+
+@pytest.mark.parametrize("name", TEXT_FORMATS)
+def test_a_mixture_is_tokenized_as_in_one_step_by_the_names_of_its_sources(tmp_path, name):
+    clean = tmp_path / "clean"
+    first = ["mixture.b.max_passes=9", "split.mode=every_nth", "split.every=5"]
+    both, second = ["mixture.a.weight=3", "mixture.b.weight=2", "budget.train_tokens=4001"], []
+    for source, count in (("a", 60), ("b", 12)):
+        records = [{"text": each, "mixture_source": "old"} for each in prose(count, seed=count, words=12)]
+        first.append(f"mixture.{source}.path={write_jsonl(tmp_path / f'{source}.jsonl', records)}")
+        second += (
+            f"mixture.{source}.path={clean}",
+            f"+mixture.{source}.filter.one_of.mixture_source=[{source}]",
+        )
+    text = prepare("null", clean, *both, *first, f"output.format={name}")
+    assert {(row["mixture_source"], row["id"][0], row["source_mixture_source"]) for row in rows(text)} == {
+        ("a", "a", "old"),
+        ("b", "b", "old"),
+    }
+    one, two = prepare("null", tmp_path / "1", *both, *first), prepare("null", tmp_path / "2", *both, *second)
+    assert (two.tokens(), two.tokens("val")) == (one.tokens(), one.tokens("val"))
