@@ -5,7 +5,7 @@ open a part, and one to remove or to list a thousand files.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -109,10 +109,13 @@ class SimulatedCluster(ThreadRunner):
         ):
             yield cluster
 
-    def pool(self, *arguments: Any, **options: Any) -> Iterator[BlockReceipt]:
-        for receipt in super().pool(*arguments, **options):
+    def pool(self, make_worker: Any, *arguments: Any, **options: Any) -> Generator[Any, Any]:
+        def counting(item: object) -> Any:
             self._store(self._files_for_a_block, reads=self._files_for_a_block)
-            yield receipt
+            return worker(item)
+
+        worker = make_worker()
+        return super().pool(lambda: counting, *arguments, **options)
 
     def map(self, function: Callable[..., Any], shared: Any, items: Sequence[Any]) -> Iterator[Any]:
         if function is not workspace._run_task:

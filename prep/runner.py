@@ -5,11 +5,14 @@ This module has the interface, and the runner behind `execution.mode=inline`. Ra
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from glob import glob
 from importlib.util import find_spec
-from threading import Lock, get_ident
+from itertools import islice
+from queue import Empty, SimpleQueue
+from threading import Lock
 from typing import Any, Generic, Protocol, TypeVar
 
 from prep.errors import JobError, UserError
@@ -150,12 +153,14 @@ class Runner(Protocol):
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
         service: Service | None = None,
-    ) -> Generator[Result]:
+    ) -> Generator[Result, int | None]:
         """Give the items to workers that hold state, such as a loaded tokenizer. Yield all results in order.
 
         A worker's error is raised in its turn, after all earlier results. A worker may get an item again,
         and must then give as many results. Closing the generator stops the work; if the caller may do that
         early, the pool works only a little ahead of it. The service ends with the pool.
+
+        Sending the generator the position of a later item skips to that item, with the same workers.
         """
 
     def start(
@@ -201,15 +206,13 @@ class ThreadRunner:
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
         service: Service | None = None,
-    ) -> Generator[Result]:
+    ) -> Generator[Result, int | None]:
         needs.check_this_machine()
         if service:
             if service.resources.device == "gpu" and not has_cuda(service.resources.name):
                 raise service.resources.no_gpu_error()
             make_worker = partial(make_worker, LocalClient(service, self._threads))
-        worker_of = cache(lambda thread: make_worker())
-        threads = self._threads if is_thread_safe else 1
-        return chain_ahead(lambda item: worker_of(get_ident())(item), items, threads)
+        return _on_threads(make_worker, items, self._threads if is_thread_safe else 1)
 
     def start(
         self, function: Callable[[Shared, Device], Result], shared: Shared, resources: Resources
@@ -222,6 +225,31 @@ class ThreadRunner:
 
     def on_other_nodes(self, function: Callable[[], None]) -> None:
         """There are no others."""
+
+
+def _on_threads(
+    make_worker: MakeWorker[Item, Result], items: Sequence[Item], threads: int
+) -> Generator[Result, int | None]:
+    idle: SimpleQueue[Callable[[Item], Iterable[Result]]] = SimpleQueue()
+
+    def work_on(item: Item) -> Iterator[Result]:
+        try:
+            worker = idle.get_nowait()
+        except Empty:
+            worker = None
+        worker = worker or make_worker()
+        try:
+            yield from worker(item)
+        finally:
+            idle.put(worker)
+
+    first: int | None = 0
+    while first is not None:
+        with closing(chain_ahead(work_on, islice(items, first, None), threads)) as results:
+            first = None
+            for result in results:
+                if first := (yield result):
+                    break
 
 
 def has_cuda(name: str) -> bool:

@@ -27,8 +27,9 @@ from prep.sources import readers
 from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
 from prep.threads import check_cancelled
+from prep.tokenizer.engine import Engine
 from prep.tokenizer.load import EnginePlan, load_engine
-from prep.tokenizer.spec import TokenizerSpec
+from prep.tokenizer.spec import Definition, TokenizerSpec
 from prep.transforms import Transform, in_turn
 from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline, naming_record
@@ -86,10 +87,16 @@ class Encoding:
 
 
 class BlockEncoder:
-    """One worker of the pool. It loads the transforms and the tokenizer only when a part must be made."""
+    """Encodes one source's blocks. It loads the transforms and the tokenizer only to make a part."""
 
-    def __init__(self, encoding: Encoding, work: Workspace, client: Client | None = None) -> None:
-        self._encoding, self._work = encoding, work
+    def __init__(
+        self,
+        encoding: Encoding,
+        work: Workspace,
+        client: Client | None = None,
+        load_engine: Callable[[Definition, EnginePlan], Engine] = load_engine,
+    ) -> None:
+        self._encoding, self._work, self._load_engine = encoding, work, load_engine
         self._scorer = Scorer(client, encoding.scores_uri) if client else None
         self._check_storage_once = cache(work.check_shared_storage)
         self._tracer = Tracer(whole_texts=encoding.texts.mode != "none")
@@ -101,7 +108,7 @@ class BlockEncoder:
     @cached_property
     def _encode_documents(self) -> DocumentEncoder:
         tokenizer = self._encoding.tokenizer
-        engine = load_engine(tokenizer.definition, self._encoding.engine)
+        engine = self._load_engine(tokenizer.definition, self._encoding.engine)
         return DocumentEncoder(tokenizer, engine, self._encoding.pipeline.source.filter)
 
     @cached_property

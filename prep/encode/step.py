@@ -1,22 +1,30 @@
 """The encode step as the driver sees it: each source becomes a stream of receipts."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cache, lru_cache, partial
 from itertools import islice
 
 from prep.encode.blocks import BlockEncoder, Encoding
+from prep.encode.receipt_log import ReceiptLog
 from prep.encode.texts import TextKeeping
-from prep.errors import JobError
+from prep.errors import JobError, UserError
 from prep.parts.funnel import BUDGET
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
+from prep.records import NEVER_SKIPPED, UNREADABLE
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
-from prep.runner import WorkersDiedError
+from prep.runner import Client, WorkersDiedError
+from prep.shape.dedup import BATCH_MARGIN
+from prep.sources.blocks import Block
 from prep.sources.row_numbers import describe_block
+from prep.tokenizer.load import load_engine
+
+_Pool = Generator[BlockReceipt, int | None]
 
 
 def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
@@ -40,38 +48,111 @@ def text_keeping(job: Job, source: ResolvedSource) -> TextKeeping:
     return TextKeeping(job.recipe.output.dropped, of_documents=job.lists_dropped and may_drop)
 
 
+class PoolWorker:
+    """Takes blocks of several sources, each with its source's number. It loads the tokenizer only once."""
+
+    def __init__(self, encodings: Sequence[Encoding], work: Workspace, client: Client | None = None) -> None:
+        engine = cache(load_engine)
+        # Sources come in turn, so only one's transforms are held.
+        self._encoder_of = lru_cache(1)(lambda number: BlockEncoder(encodings[number], work, client, engine))
+
+    def __call__(self, item: tuple[int, Block]) -> Iterable[BlockReceipt]:
+        number, block = item
+        return self._encoder_of(number)(block)
+
+
 class Encoder:
-    """Blocks are encoded only as their receipts are asked for, so a budget ends the reading."""
+    """A lone source's blocks are encoded as their receipts are asked for, so a budget ends the reading.
+
+    A pool is slow to start, and holds the CPUs that the plan step's tasks need. So one pool first encodes
+    all sources of a mixture, each as far as its budget should need. If one needs more, it gets a new pool.
+    """
 
     def __init__(self, job: Job, work: Workspace, on_receipt: Callable[[], object]) -> None:
         self._job, self._work, self._on_receipt = job, work, on_receipt
         self._ends = {source.name: _expected_ends(source) for source in job.sources}
         self._read: dict[str | None, Counter[str]] = defaultdict(Counter)
+        self._logs: dict[str | None, ReceiptLog] = {}
 
     def receipts(self, source: ResolvedSource, after: BlockReceipt | None) -> Generator[BlockReceipt]:
         """Yield a source's receipts in order: from its start, or from after one that was yielded before."""
         self._work.progress.begin("encode")
-        blocks, settings = source.blocks[after.block if after else 0 :], source.settings
-        pool = self._work.runner.pool(
-            partial(BlockEncoder, encoding_of(self._job, source), self._work),
-            blocks,
-            may_stop_early=source.may_stop_early,
-            is_thread_safe=not settings.user_code,  # The user's code may hold state.
-            needs=source.pipeline.needs,
-            service=source.pipeline.service,
-        )
+        if source.blocks and source.name not in self._logs and (others := self._sharing_a_pool_with(source)):
+            self._encode_ahead([source, *others])
+        if log := self._logs.get(source.name):
+            for receipt in log.replay(after):
+                yield (after := receipt)
+        if not source.blocks or (after and _ends(source, after)):
+            return
+        items = [(0, block) for block in source.blocks[after.block if after else 0 :]]
+        with closing(self._pool([source], items)) as pool:
+            for receipt in islice(pool, after.number + 1 if after else 0, None):
+                yield self._noted(source, receipt)
+
+    def _sharing_a_pool_with(self, source: ResolvedSource) -> list[ResolvedSource]:
+        def kind_of_pool(each: ResolvedSource) -> object:
+            return each.pipeline.needs, each.pipeline.served_models, bool(each.settings.user_code)
+
+        waiting = (each for each in self._job.sources if each.blocks and each.name not in self._logs)
+        return [
+            each
+            for each in waiting
+            if each.name != source.name and kind_of_pool(each) == kind_of_pool(source)
+        ]
+
+    def _encode_ahead(self, sources: Sequence[ResolvedSource]) -> None:
+        """Stop at a source that may fail the job, so that the user hears of it before the rest is encoded."""
+        items = [(number, block) for number, source in enumerate(sources) for block in source.blocks]
+        skip_to, next_source = None, 0
+        with closing(self._pool(sources, items)) as pool:
+            for source in sources:
+                self._logs[source.name] = log = ReceiptLog()
+                with closing(log):
+                    if not self._fill(log, source, pool, skip_to):
+                        return
+                next_source += len(source.blocks)
+                skip_to = None if log.last and _ends(source, log.last) else next_source
+
+    def _fill(self, log: ReceiptLog, source: ResolvedSource, pool: _Pool, skip_to: int | None) -> bool:
+        """Log what the source should need of the pool's receipts. Return whether all looks well."""
+        share, tokens = _tokens_for_budget(source), 0
+        enough = share * (BATCH_MARGIN if source.signatures else 1) if source.may_stop_early else math.inf
+        fatal = UNREADABLE if source.settings.on_error == "fail" else NEVER_SKIPPED
+        while True:
+            try:
+                receipt, skip_to = pool.send(skip_to), None
+            except (UserError, JobError, OSError) as error:
+                log.error = error
+                return False
+            log.append(self._noted(source, receipt))
+            tokens += receipt.counts.tokens
+            if any(receipt.counts.dropped[reason] for reason in fatal):
+                return False
+            if tokens >= enough or _ends(source, receipt):
+                return tokens * source.max_passes >= share
+
+    def _pool(self, sources: Sequence[ResolvedSource], items: Sequence[tuple[int, Block]]) -> _Pool:
         try:
-            with closing(pool):
-                for receipt in islice(pool, after.number + 1 if after else 0, None):
-                    self._show_progress(source, receipt)
-                    self._on_receipt()
-                    yield replace(receipt, seconds=None)  # A corpus filter may hold many receipts.
+            yield from self._work.runner.pool(
+                partial(PoolWorker, [encoding_of(self._job, source) for source in sources], self._work),
+                items,
+                may_stop_early=any(source.may_stop_early for source in sources),
+                is_thread_safe=not sources[0].settings.user_code,  # The user's code may hold state.
+                needs=sources[0].pipeline.needs,
+                service=sources[0].pipeline.service,
+            )
         except WorkersDiedError as error:
+            number, block = items[error.position]
             raise JobError(
-                f"Each worker that took {describe_block(blocks[error.position], settings)} died "
+                f"Each worker that took {describe_block(block, sources[number].settings)} died "
                 f"({error.cause}). If memory ran out, lower source.block_bytes or execution.workers. "
                 "Otherwise look at those records."
             ) from None
+
+    def _noted(self, source: ResolvedSource, receipt: BlockReceipt) -> BlockReceipt:
+        self._show_progress(source, receipt)
+        self._on_receipt()
+        return replace(receipt, seconds=None)  # A corpus filter may hold many receipts.
 
     def _show_progress(self, source: ResolvedSource, receipt: BlockReceipt) -> None:
         counts, reading, progress = receipt.counts, receipt.reading, self._work.progress
@@ -92,9 +173,17 @@ class Encoder:
 
 def _expected_ends(source: ResolvedSource) -> dict[str, float]:
     """Return after how many bytes, or how many tokens, the reading will end. Zero means no limit."""
-    tokens, train_tokens = source.budget.tokens, source.budget.train_tokens
-    limits = [tokens, train_tokens and source.rule.tokens_needed(train_tokens)]
     return {
         "bytes": sum(block.stored_bytes for block in source.blocks),
-        "tokens": min(filter(None, limits)) if source.may_stop_early else 0,
+        "tokens": _tokens_for_budget(source) if source.may_stop_early else 0,
     }
+
+
+def _tokens_for_budget(source: ResolvedSource) -> float:
+    """Estimate how many of the source's tokens fill its budget. Zero if it has none."""
+    tokens, train_tokens = source.budget.tokens, source.budget.train_tokens
+    return min(filter(None, [tokens, train_tokens and source.rule.tokens_needed(train_tokens)]), default=0)
+
+
+def _ends(source: ResolvedSource, receipt: BlockReceipt) -> bool:
+    return receipt.reading.is_last and receipt.block == source.blocks[-1].index

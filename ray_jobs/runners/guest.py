@@ -65,7 +65,7 @@ class ChildRunner:
     def map(self, *arguments: Any, **options: Any) -> Generator[Any]:
         return self._results("map", arguments, options)
 
-    def pool(self, *arguments: Any, **options: Any) -> Generator[Any]:
+    def pool(self, *arguments: Any, **options: Any) -> Generator[Any, Any]:
         return self._results("pool", arguments, options)
 
     def start(self, *arguments: Any, **options: Any) -> Pending[Any]:
@@ -74,12 +74,13 @@ class ChildRunner:
     def on_other_nodes(self, function: Callable[[], None]) -> None:
         self.call(_RUNNER, "on_other_nodes", function)
 
-    def _results(self, method: str, arguments: object, options: object) -> Generator[Any]:
+    def _results(self, method: str, arguments: object, options: object) -> Generator[Any, Any]:
         results = self.ask((_RUNNER, method, arguments, options))
         try:
             with suppress(StopIteration):
+                sent = None
                 while True:
-                    yield self.call(results, "__next__")
+                    sent = yield self.call(results, "send", sent)
         finally:
             self.release(results)
 

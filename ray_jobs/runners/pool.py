@@ -11,7 +11,7 @@ import secrets
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Generic, NamedTuple
 
 import pyarrow as pa
@@ -25,6 +25,7 @@ from prep.runner import ONE_CPU, Item, MakeWorker, Result, WorkerNeeds, WorkersD
 from ray_jobs.runners import ray_internals
 from ray_jobs.runners.losses import NO_CPUS, Tries, has_node_for, nodes_with_cpus
 from ray_jobs.runners.notices import sending_notices
+from ray_jobs.runners.skipping import SkipBoard
 
 WORKERS_FOR_EACH_ITEM_IN_A_TASK = 8
 """A task costs the driver about 10 ms, so the more workers there are, the more items a task must hold."""
@@ -53,7 +54,7 @@ class Message(NamedTuple):
     error: Exception | None = None
 
 
-def in_order(arrivals: Iterable[Message]) -> Iterator[Message]:
+def in_order(arrivals: Iterable[Message], first_wanted: Callable[[], int] = lambda: 0) -> Iterator[Message]:
     """Put messages in order, and raise an error when its turn comes. A repeated message is ignored."""
     early: dict[tuple[int, int], Message] = {}
     turn = (0, 0)
@@ -65,6 +66,7 @@ def in_order(arrivals: Iterable[Message]) -> Iterator[Message]:
                 raise message.error
             yield message
             turn = (message.position, message.number + 1) if message.results else (message.position + 1, 0)
+            turn = max(turn, (first_wanted(), 0))
 
 
 class RestartingPool(Generic[Item, Result]):
@@ -80,13 +82,17 @@ class RestartingPool(Generic[Item, Result]):
         self._make_worker, self._items = make_worker, items
         self._pool_size, self._may_stop_early = pool_size, may_stop_early
         self._needs, self._finished = needs, 0
+        self._skipped_to = 0
 
-    def results(self) -> Generator[Result]:
+    def results(self) -> Generator[Result, int | None]:
         with _own_settings(), closing(self._arrivals()) as arrivals:
-            for message in in_order(arrivals):
+            for message in in_order(arrivals, lambda: self._finished):
                 if not message.results:
                     self._finished += 1
-                yield from message.results
+                elif position := (yield message.results[0]):
+                    self._finished = self._skipped_to = position
+                if self._finished >= len(self._items):
+                    return
 
     def _arrivals(self) -> Generator[Message]:
         make_worker = ray.put(self._make_worker)
@@ -120,22 +126,37 @@ class RestartingPool(Generic[Item, Result]):
         count = 1 if alone else size * max(TASKS_IN_A_POOL, 2 * FEWEST_TASKS_FOR_A_WORKER * workers)
         items = list(enumerate(self._items[first : first + count], first))
         tasks = [items[at : at + size] for at in range(0, len(items), size)]
-        most_tasks = math.inf
+        board = SkipBoard.if_possible() if self._may_stop_early else None
+        released, next_item, skipped_to = 0, first, self._skipped_to
 
-        def move_limit() -> None:
-            nonlocal most_tasks
+        def release_tasks() -> None:
+            nonlocal released, next_item
             # Results are too small to cause back-pressure, so behind one slow item the pool would run on.
-            if self._may_stop_early:
-                ahead = TASKS_AHEAD_FOR_A_WORKER * self._pool_size()[0]
-                most_tasks = (self._finished - first) // size + ahead
+            ahead = size * TASKS_AHEAD_FOR_A_WORKER * self._pool_size()[0]
+            limit = min(self._finished + ahead, len(self._items)) if self._may_stop_early else math.inf
+            next_item = max(next_item, self._skipped_to)
+            while released < len(tasks) and next_item < limit:
+                if board and next_item != first + released * size:
+                    board.replace_task(
+                        released, list(enumerate(self._items[next_item : next_item + size], next_item))
+                    )
+                released, next_item = released + 1, next_item + size
 
-        move_limit()
-        ray_internals.limit_tasks(ray.data.DataContext.get_current(), lambda: most_tasks)
+        release_tasks()
+        ray_internals.limit_tasks(ray.data.DataContext.get_current(), lambda: released)
         sizes = min(workers, len(tasks)), min(most_workers or len(tasks), len(tasks))
-        with closing(_run_actors(make_worker, tasks, self._needs, *sizes)) as arrivals:
-            for arrival in arrivals:
+        with ExitStack() as stack:
+            if board:
+                stack.callback(board.close)
+            for arrival in stack.enter_context(
+                closing(_run_actors(make_worker, tasks, board, self._needs, *sizes))
+            ):
                 yield arrival
-                move_limit()
+                if skipped_to < self._skipped_to:
+                    if not board:
+                        return  # A new pool begins there.
+                    board.skip_to(skipped_to := self._skipped_to)
+                release_tasks()
 
 
 def _wait_for_room(needs: WorkerNeeds) -> None:
@@ -158,7 +179,8 @@ def items_in_a_task(items: int, workers: int) -> int:
 
 
 class PoolActor:
-    def __init__(self, make_worker: Any, workers: int) -> None:
+    def __init__(self, make_worker: Any, workers: int, board: SkipBoard | None) -> None:
+        self._board = board
         with sending_notices():
             self._worker = ray.get(make_worker)()
         self._silence = max(SECONDS_BETWEEN_REPORTS, workers / MOST_REPORTS_A_SECOND)
@@ -167,15 +189,24 @@ class PoolActor:
         """Report at the end of a task, and now and then within a long one, so that the driver can stop it."""
         messages: list[Message] = []
         reported = time.monotonic()
+        number, items = _unpack(task)
+        if self._board:
+            items = self._board.replacement(number) or items
+        first_wanted = self._first_wanted()
         with sending_notices():
-            for position, item in _unpack(task):
-                for message in self._messages(position, item):
+            for position, item in items:
+                for message in self._messages(position, item) if position >= first_wanted else ():
                     messages.append(message)
                     if time.monotonic() - reported > self._silence:
                         yield _pack(messages)
                         messages, reported = [], time.monotonic()
+                        if position < (first_wanted := self._first_wanted()):
+                            break
         if messages:
             yield _pack(messages)
+
+    def _first_wanted(self) -> int:
+        return self._board.first_wanted() if self._board else 0
 
     def _messages(self, position: int, item: object) -> Iterator[Message]:
         number = 0
@@ -190,10 +221,17 @@ class PoolActor:
 
 
 def _run_actors(
-    make_worker: Any, tasks: Sequence[object], needs: WorkerNeeds, workers: int, most: int
+    make_worker: Any,
+    tasks: Sequence[object],
+    board: SkipBoard | None,
+    needs: WorkerNeeds,
+    workers: int,
+    most: int,
 ) -> Generator[Message]:
     """Yield messages as they come, and raise if an actor is lost. `make_worker` is in the object store."""
-    descriptors = ray.data.from_items([pickle.dumps(task) for task in tasks], override_num_blocks=len(tasks))
+    descriptors = ray.data.from_items(
+        list(map(pickle.dumps, enumerate(tasks))), override_num_blocks=len(tasks)
+    )
     actors: list[str] = []
 
     def name_an_actor() -> dict[str, str]:
@@ -205,7 +243,7 @@ def _run_actors(
     ):  # For the last two options.
         dataset = descriptors.map_batches(
             PoolActor,
-            fn_constructor_args=(make_worker, workers),
+            fn_constructor_args=(make_worker, workers, board),
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=workers, max_size=most),
             batch_size=1 if needs.gpus else None,  # A block has one row. With a GPU, Ray wants that said.
             batch_format="pyarrow",

@@ -188,22 +188,29 @@ class JobStore:
 
     SECONDS_TO_ANSWER = 10
 
-    def __init__(self, client: Any, job: str) -> None:
-        self._client, self._options = client, (f"shardmill-{job}".encode(), self.SECONDS_TO_ANSWER)
+    def __init__(self, client: Any, job: str, topic: str) -> None:
+        self._client, self._options = client, (f"shardmill-{job}-{topic}".encode(), self.SECONDS_TO_ANSWER)
 
     @classmethod
-    def find(cls) -> "JobStore | None":
+    def find(cls, topic: str = "notices") -> "JobStore | None":
         import ray
 
         if not _exists(GCS_CLIENT):
             return None
-        return cls(resolve_name(GCS_CLIENT)(), ray.get_runtime_context().get_job_id())
+        return cls(resolve_name(GCS_CLIENT)(), ray.get_runtime_context().get_job_id(), topic)
 
     def put(self, key: str, value: str) -> None:
-        self._client.internal_kv_put(key.encode(), value.encode(errors="surrogatepass"), True, *self._options)
+        self.put_bytes(key, value.encode(errors="surrogatepass"))
 
     def get(self, key: str) -> str:
-        return str(self._client.internal_kv_get(key.encode(), *self._options), errors="surrogatepass")
+        return self.get_bytes(key).decode(errors="surrogatepass")
+
+    def put_bytes(self, key: str, value: bytes) -> None:
+        self._client.internal_kv_put(key.encode(), value, True, *self._options)
+
+    def get_bytes(self, key: str) -> bytes:
+        """A missing key has none."""
+        return self._client.internal_kv_get(key.encode(), *self._options) or b""
 
     def keys_now(self) -> list[str]:
         return [key.decode() for key in self._client.internal_kv_keys(b"", *self._options)]

@@ -81,7 +81,7 @@ class RayRunner:
         is_thread_safe: bool,
         needs: WorkerNeeds = ONE_CPU,
         service: Service | None = None,
-    ) -> Generator[Result]:
+    ) -> Generator[Result, int | None]:
         from ray_jobs.runners.pool import RestartingPool  # Ray Data takes a while to import.
 
         if needs != ONE_CPU and not self.can_grow and not has_node_for(needs):

@@ -30,6 +30,16 @@ def as_row(pieces, length):
     }
 
 
+@given(st.lists(st.integers(1, 6) | st.integers(1, 30), min_size=1, max_size=60))
+def test_pieces_of_one_length_get_the_rows_that_they_would_get_one_by_one(lengths):
+    rooms, expected = [], [None] * len(lengths)
+    for at in sorted(range(len(lengths)), key=lambda at: -lengths[at]):
+        rooms.append(30)
+        _, expected[at] = min((room, row) for row, room in enumerate(rooms) if room >= lengths[at])
+        rooms[expected[at]] -= lengths[at]
+    assert best_fit.best_fit(np.array(lengths), 30).tolist() == expected
+
+
 @settings(max_examples=30)
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=50), st.integers(2, 32), st.sampled_from([50, 9999]))
 def test_each_window_holds_the_rows_of_a_serial_packing(tmp_path_factory, sizes, length, block_bytes):

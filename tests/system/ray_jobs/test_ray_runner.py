@@ -14,6 +14,7 @@ from ray_jobs.runners import notices, start_runner
 from tests.support import gate as gates
 from tests.support.cluster import NODE, QUICK_HEALTH_CHECKS, running_cluster
 from tests.support.processes import PATIENCE_SECONDS, wait_until
+from tests.support.skipping import check_skipping
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
 WORKER = {"num_cpus": 2, "num_gpus": 1, **NODE}
@@ -69,6 +70,12 @@ def test_a_warning_is_shown_while_its_worker_still_waits(cluster, shown, tmp_pat
                 gate.open()
             assert work.result() == [gate.document]
     assert shown.messages == [f"Waiting at gate{number}." for number in range(3)]
+
+
+def test_a_pool_skips_items_with_the_same_workers(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", cluster.nodes.address)
+    with start_runner(Execution(mode="ray", workers=2)) as runner:
+        check_skipping(runner, tmp_path, workers=2)
 
 
 def test_the_warnings_of_the_users_own_code_are_shown_too(cluster, shown, monkeypatch):
