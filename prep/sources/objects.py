@@ -4,7 +4,9 @@ Its libraries are looked up in `sys.modules`: an object of theirs exists only if
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,11 +46,21 @@ def files_of(data: Any) -> list[str]:
     files = []
     for table, *joined_columns in getattr(data.data, "blocks", [[data.data]]):
         changes = {replay[0] for replay in getattr(table, "replays", [["in memory"]])}
-        if joined_columns or changes - {"replace_schema_metadata"}:
+        if joined_columns or changes - {"replace_schema_metadata"} or not _is_still_stored(table):
             return []
         files.append(str(table.path))
     are_usable = len(set(files)) == len(files) and all(file.endswith(".arrow") for file in files)
     return files if are_usable else []
+
+
+def _is_still_stored(mapped: Any) -> bool:
+    """A mapped table outlives its file, which may have been deleted, or saved over with other rows."""
+    try:
+        with pa.memory_map(str(mapped.path)) as file:
+            stored = [batch.serialize() for batch in islice(pa.ipc.open_stream(file), 1)]
+    except (OSError, pa.ArrowException):
+        return False
+    return stored == [batch.serialize() for batch in mapped.table.to_batches()[:1]]
 
 
 def write_copy(data: object, source: Source, sink: storage.Sink) -> None:
@@ -62,13 +74,23 @@ def write_copy(data: object, source: Source, sink: storage.Sink) -> None:
             columns = [pa.concat_arrays(column.chunks) for column in table.columns]
             sink.write(_message(pa.RecordBatch.from_arrays(columns, schema=schema)))
     except _NOT_ARROW as error:
-        raise UserError(
-            f"source.data cannot be made into an Arrow table: {'; '.join(map(str, error.args[::-1]))[:300]}. "
-            "Give each column values of one type, or leave out the columns that the job does not need."
-        ) from None
+        raise _not_arrow("source.data", error) from None
     if schema is None:
         raise UserError("source.data has no rows. Check what made it.")
     sink.write(b"\xff\xff\xff\xff\0\0\0\0")  # The stream's end marker.
+
+
+def _not_arrow(what: str, error: Exception) -> UserError:
+    if isinstance(error, UnicodeEncodeError):
+        return UserError(
+            f"{what}: it holds {error.object[error.start]!a}, a lone surrogate, which is not text. "
+            "Remove those, as text.encode(errors='ignore').decode() does."
+        )
+    cause = "; ".join(map(str, error.args[::-1]))[:300].rstrip(".")
+    return UserError(
+        f"{what}: it cannot be made into an Arrow table: {cause}. "
+        "Give each column values of one type, or leave out the columns that the job does not need."
+    )
 
 
 def _message(content: pa.Schema | pa.RecordBatch) -> memoryview:
@@ -90,22 +112,52 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
     elif is_a(data, "pandas", "DataFrame"):
         if not data.columns.is_unique:
             raise UserError("source.data has two columns of one name. Rename or drop one.")
-        yield pa.Table.from_pandas(data, preserve_index=False)
+        yield pa.table([_array(data[name], str(name)) for name in data], list(map(str, data)))
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         yield _from_column(data, source.text_column)
     elif is_a(data, "pandas", "Series") or (isinstance(data, np.ndarray) and data.ndim == 1):
-        yield _from_column(pa.array(data, from_pandas=True), source.text_column)
+        yield _from_column(_array(data), source.text_column)
     elif hasattr(data, "__arrow_c_stream__"):
         yield from (pa.Table.from_batches([batch]) for batch in pa.RecordBatchReader.from_stream(data))
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
         # `Table.from_pylist` would keep only the keys of the first dict.
-        yield _from_column(pa.array(data), source.text_column)
+        yield _from_column(_array(data), source.text_column)
     else:
         raise UserError(
             "source.data takes a `datasets` or Ray Dataset, an Arrow table, a pandas frame, or a list of "
             f"strings or dicts, and not {type(data).__name__}. For files, set source.path. To stream from "
             "the Hub, set source.dataset."
         )
+
+
+def _array(values: Any, column: str | None = None) -> pa.Array | pa.ChunkedArray:
+    """Convert a list, a NumPy array or a pandas column. NaN becomes null, as pandas means it."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        values = values.tolist()  # Arrow would cut each text at its first NUL character.
+    try:
+        return pa.array(values, from_pandas=True)
+    except (*_NOT_ARROW, TypeError) as error:
+        raise _not_arrow(", ".join(["source.data", *_place_of_fault(list(values), column)]), error) from None
+
+
+def _place_of_fault(rows: list[Any], column: str | None) -> Iterator[str]:
+    """Arrow does not say where it failed. So find the first row that does not fit those before it."""
+    row = bisect_left(range(len(rows)), True, key=lambda last: _fails(rows[: last + 1]))
+    if row < len(rows):
+        yield f"row {row}"
+        if not column and isinstance(rows[row], Mapping):
+            dicts = [each for each in rows[: row + 1] if isinstance(each, Mapping)]
+            column = next((name for name in rows[row] if _fails([each.get(name) for each in dicts])), None)
+    if column:
+        yield f"column {column}"
+
+
+def _fails(values: list[object]) -> bool:
+    try:
+        pa.array(values, from_pandas=True)
+    except _NOT_ARROW:
+        return True
+    return False
 
 
 def _from_column(values: pa.Array | pa.ChunkedArray, text_column: str) -> pa.Table:

@@ -15,7 +15,7 @@ TEXTS = prose(50)
 
 
 def test_the_same_rows_give_the_same_bytes_in_any_form(tmp_path):
-    texts = [f"{number} é" for number in range(9000)]  # Enough for several batches and blocks.
+    texts = [f"{number}\0é" for number in range(9000)]  # Enough for several batches and blocks.
     table = pa.table({"text": texts}).replace_schema_metadata({"made by": "a test"})
     forms = [
         texts,
@@ -43,6 +43,11 @@ def test_columns_reach_filters_even_if_the_first_dict_lacks_them(tmp_path):
     output = prepare_data(rows, tmp_path, source)
     assert output.documents() == ["b"]
     assert [(entry["row"], entry["id"]) for entry in output.index()] == [(1, "7")]
+
+
+@pytest.mark.parametrize("data", [[np.nan, "a"], [{"text": np.nan}, {"text": "a"}]])
+def test_nan_in_a_list_is_a_missing_text_as_in_its_frame(tmp_path, data):
+    assert prepare_data(data, tmp_path).manifest["documents"]["dropped"] == {"null_text": 1}
 
 
 def test_the_same_rows_are_the_same_job_and_others_are_not(tmp_path):
@@ -99,8 +104,10 @@ def test_data_replaces_the_recipes_input_and_plan_leaves_no_copy(tmp_path):
         ("corpus/", "not str. For files, set source.path"),
         (iter(TEXTS), "not list_iterator"),
         (["a", {"text": "b"}], "cannot be made into an Arrow table"),
-        (["a", "\ud800"], "cannot be made into an Arrow table"),
-        (pd.DataFrame({"text": ["a", "b"], "extra": [1, "x"]}), "column extra"),
+        (["a", "\ud800", "b"], r"row 1: it holds '\\ud800', a lone surrogate"),
+        ([{"text": "a", "id": each} for each in (1, 2, "x", 3)], "row 2, column id: "),
+        (pd.DataFrame({"text": ["a", "b"], "extra": [1, "x"]}), "row 1, column extra: "),
+        (pd.DataFrame({"text": ["a"], "extra": pd.arrays.SparseArray([1])}), "data, column extra: "),
         (pd.DataFrame([["a", "b"]], columns=["text", "text"]), "two columns of one name"),
         (pa.table([["a"], ["b"]], names=["text", "text"]), "a name of its own"),
         ([{"body": "a"}], "^source.data has no column .*source.text_column"),

@@ -1,5 +1,7 @@
 """The slower tests of the API that need no Ray: `datasets`, object storage, and every recipe."""
 
+import shutil
+
 import datasets
 import pytest
 
@@ -38,6 +40,15 @@ def test_a_data_set_is_read_in_place_only_if_its_files_hold_its_rows(stored, tmp
     output = prepare_data(data, tmp_path / "out")
     assert output.documents() == [row["text"] for row in data]
     assert (output.run["source_path"] == [file["filename"] for file in data.cache_files]) == is_in_place
+
+
+def test_a_data_set_whose_files_are_gone_or_replaced_gives_its_own_rows(tmp_path):
+    datasets.Dataset.from_dict({"text": ["old"]}).save_to_disk(folder := tmp_path / "saved")
+    data = datasets.load_from_disk(folder)
+    shutil.rmtree(folder)
+    assert prepare_data(data, tmp_path / "gone").documents() == ["old"]
+    datasets.Dataset.from_dict({"text": ["new"]}).save_to_disk(folder)
+    assert prepare_data(data, tmp_path / "replaced").documents() == ["old"]
 
 
 def test_a_split_in_place_gives_the_commands_bytes_for_its_files(stored, tmp_path):
