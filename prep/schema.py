@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
+from itertools import chain, count
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -118,11 +119,21 @@ def _component(name: str, entry: object, shared: Mapping[str, Any]) -> MixtureCo
     given = _COMPONENT_DEFAULTS | (dict(entry) if isinstance(entry, Mapping) else _named(prefix, entry))
     own = {key: _convert(f"{prefix}.{key}", given.pop(key), hint) for key, hint in _component_types().items()}
     values = {key.replace("source", prefix, 1): shared[key] for key in shared if key.startswith("source.")}
+    _refuse_removing_shared(f"{prefix}.transforms", given.get("transforms"), shared.get("source.transforms"))
     values |= _flatten(given, f"{prefix}.")
     source = {
         key: _convert(key, values[key], hint) for key, hint in _leaves(Source, f"{prefix}.") if key in values
     }
     return MixtureComponent(name, source=_assemble(Source, f"{prefix}.", source), **own)
+
+
+def _refuse_removing_shared(key: str, own: object, shared: object) -> None:
+    """A source's transforms replace the shared ones. So removing one would silently remove the others too."""
+    if shared and own and isinstance(own, Mapping) and all(entry is None for entry in own.values()):
+        raise UserError(
+            f"{key}.{next(iter(own))}=null would leave this source with none of source.transforms, since its "
+            f"own replace them all. List those that it keeps, as in {key}=[NAME], or write {key}=[] for none."
+        )
 
 
 def _transform(key: str, name: str, entry: object) -> TransformSettings:
@@ -138,6 +149,8 @@ def name_of(kind: object) -> str:
     """Return the last word of `module:name`, or the name of a function, a class or an instance's class."""
     if isinstance(kind, str):
         return re.split("[:.]", kind)[-1]
+    if isinstance(kind, partial):
+        return name_of(kind.func)
     return str(getattr(kind, "__name__", type(kind).__name__)).strip("<>")
 
 
@@ -149,11 +162,13 @@ def listed_transforms(key: str, kinds: Sequence[object]) -> dict[str, object]:
             raise UserError(
                 f"{key}: a list holds only names. To give options, write {{name: {{option: 1}}}}."
             )
-        if (name := name_of(kind)) in entries:
+        if (name := name_of(kind)) in entries and isinstance(kind, str):
             raise UserError(
                 f"{key} lists {name} twice. Give each its own name, as in {{name: {{kind: ...}}}}."
             )
-        entries[name] = kind
+        # Two lambdas, or two instances of a class, cannot help sharing a name.
+        names = chain([name], (f"{name}_{number}" for number in count(2)))
+        entries[next(each for each in names if each not in entries)] = kind
     return entries
 
 

@@ -146,7 +146,7 @@ def explaining() -> Iterator[None]:
         raise UserError(
             "The recipe's `defaults` lead back to the recipe itself. Remove that entry."
         ) from None
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+    except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
         raise UserError(_explain(error)) from None
 
 
@@ -159,6 +159,11 @@ def _explain(error: Exception) -> str:
         return f"There is no recipe {name}, only {', '.join(error.options)}.{remedy}"
     if isinstance(error, UnicodeDecodeError):
         return f"The recipe's file is not UTF-8: {error}. Save it as UTF-8."
+    if re.search("Cannot merge (Dict|List)Config with", str(error)):
+        return (
+            "A key is a list in one place and a mapping in another, and the two cannot be merged. To change "
+            "another recipe's transforms, write both as mappings, as in {pii: {}, language: null}."
+        )
     if isinstance(error, OverrideParseException):
         override = error.override.lstrip("+")
         names = " The names in a mapping take no quotes, as in {name:4}." if "={" in override else ""

@@ -20,6 +20,7 @@ from ray_jobs.config.overrides import KEYS_OF_A_PLACE
 
 Config = dict[str, Any]
 _IN_A_MIXTURE = re.compile(rf"^{MIXTURE}\.[^.]+\.")
+_AROUND_A_RECIPES_NAME = re.compile(r"^/recipe/|\.yaml$|@_(global|here)_$")
 
 
 def compose_keywords(
@@ -56,6 +57,7 @@ def _find(recipe: str | os.PathLike[str]) -> Path:
 def _layers(file: Path) -> Iterator[Config]:
     """Yield the file's keys and those of the recipes that its `defaults` list names, in Hydra's order."""
     own = _load(file)
+    own.pop("hydra", None)
     names = own.pop("defaults", [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise UserError(f"{file}: from Python, `defaults` can only list recipes, as in [speedrun, _self_].")
@@ -63,7 +65,7 @@ def _layers(file: Path) -> Iterator[Config]:
         if name == "_self_":
             yield own
             continue
-        relative = f"{name.removeprefix('/recipe/').removesuffix('.yaml')}.yaml"
+        relative = f"{_AROUND_A_RECIPES_NAME.sub('', name)}.yaml"
         found = [path for folder in (CONF / "recipe", file.parent) if (path := folder / relative).is_file()]
         if not found:
             raise UserError(
