@@ -155,11 +155,12 @@ def is_unreadable(records: Records) -> Flags:
     return flags(pc.is_in(records["reason"], pa.array(UNREADABLE)))
 
 
-def drop(records: Records, reasons: Iterable[tuple[str, Flags]]) -> Records:
+def drop(records: Records, reasons: Iterable[tuple[str, Flags | pa.ChunkedArray | list[bool]]]) -> Records:
     """Drop the flagged records under each reason. The first reason that a record gets is the one it keeps."""
     kept = is_kept(records)
     for reason, applies in reasons:
-        if np.any(dropped := applies & kept):
+        is_arrow = isinstance(applies, pa.Array | pa.ChunkedArray)
+        if np.any(dropped := kept & (flags(applies) if is_arrow else np.asarray(applies, np.bool_))):
             records = with_columns(records, {"reason": pc.if_else(dropped, reason, records["reason"])})
             kept = kept & ~dropped
     return records

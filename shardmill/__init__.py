@@ -22,6 +22,7 @@ __all__ = [
     "UserError",
     "Windows",
     "__version__",
+    "batch",
     "mask",
     "open",
     "open_shard",
@@ -40,13 +41,13 @@ if TYPE_CHECKING:
     from prep import UserError, Windows, open, open_shard
     from prep.transforms import Drop, Transform
     from ray_jobs.api import plan, prepare, verify
-    from shardmill import mask
+    from shardmill import batch, mask
 else:  # Hidden from type checkers, so that they report a misspelled name.
 
     def __getattr__(name: str) -> object:
         # On first use, since NumPy, Arrow and torch are slow to import.
-        if name == "mask":
-            return _import_module("shardmill.mask")
+        if name in ("batch", "mask"):
+            return _import_module(f"shardmill.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'shardmill' has no attribute {name!r}")
         return getattr(_import_module(_HOMES[name]), name)

@@ -6,7 +6,7 @@ their nulls would depend on the other records of the batch.
 
 import pickle
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -46,10 +46,19 @@ class TransformError(DocumentError, UserError):
 
 
 class Caller:
-    """`explain` turns an exception of the user's code into a message."""
+    """`explain` turns an exception of the user's code into a message.
 
-    def __init__(self, key: str, function: Callable[[Any], Any], explain: Callable[[BaseException], str]):
-        self._key, self._function, self._explain = key, function, explain
+    `text_column` is the input's name for what the code gets as "text".
+    """
+
+    def __init__(
+        self,
+        key: str,
+        function: Callable[[Any], Any],
+        explain: Callable[[BaseException], str],
+        text_column: str | None = None,
+    ) -> None:
+        self._key, self._function, self._explain, self._text_column = key, function, explain, text_column
         self._reasons: set[str] = set()
 
     def on_each_record(self, others: Column, records: Records) -> Records:
@@ -66,12 +75,15 @@ class Caller:
             strict=True,
         ):
             record["text"] = text
+            names = tuple(record)
             try:
                 result = function(record)
                 if result is None:
                     if record.get("text", text) is not text and record["text"] != text:
                         raise TypeError("it changed the record's text, but returned None and not the record")
                 elif result is not text:
+                    if result is record:
+                        _check_none_removed(names, record)
                     self._note(result, at, changes)
             except USER_FAILURES as error:
                 raise TransformError(self._explain(error), at) from error
@@ -91,10 +103,17 @@ class Caller:
             if not all(map(isinstance, columns, repeat(str))):
                 raise TypeError("it returned a dict whose keys are not all names of columns")
             if columns:
+                self._check_added(columns)
                 changes.add(at, columns)
         else:
             shown = reprlib.repr(result)
             raise TypeError(f'it returned {shown}, and not the new text, a dict, Drop("reason") or None')
+
+    def _check_added(self, names: Collection[str]) -> None:
+        if self._text_column in names:
+            raise ValueError(
+                f'it set the column {self._text_column}, which would not change the document: set "text"'
+            )
 
     def _checked(self, reason: object) -> str:
         if not isinstance(reason, str) or not reason or not reason.isprintable():
@@ -122,6 +141,12 @@ class Caller:
             raise UserError(f"{self._key} must return the table that it gets, with all its columns.")
         if not all(after[name].equals(before[name]) for name in ("file", "row", "id")):
             raise UserError(f"{self._key} must keep the rows and their order. To drop one, give it a reason.")
+        for column in reads:
+            if column.field in after.column_names and _differ(before[column.field], after[column.field]):
+                raise UserError(
+                    f"{self._key} changes {column.field}, which is only for reading. "
+                    f"Set the column under its plain name, {column.name}."
+                )
         try:
             return self._take_over(records, before, after)
         except USER_FAILURES as error:
@@ -140,6 +165,7 @@ class Caller:
         texts = after["text"].cast(pa.large_string())
         records = with_columns(records, ours | {"text": texts, "reason": reasons, "detail": details})
         new = [name for name in after.column_names if name not in (*before.column_names, *ours)]
+        self._check_added(new)
         changes = _Changes(records, {}, {}, {})
         for at, columns in enumerate(after.select(new).to_pylist() if new else ()):
             changes.add(at, columns)
@@ -177,6 +203,18 @@ class Caller:
                 together = f"That was in a batch of {count:,} records from here on, and not in either half."
                 return TransformError(f"{self._explain(error)} {together}", start)
         return TransformError(self._explain(error), start) if count else UserError(self._explain(error))
+
+
+def _check_none_removed(names: Iterable[str], record: Fields) -> None:
+    """A returned dict only sets columns. So a deleted one, such as an e-mail address, would be written."""
+    for name in names:
+        if name not in record:
+            raise ValueError(f"it removed the column {name}, which a transform cannot do: set it to None")
+
+
+def _differ(before: pa.ChunkedArray, after: pa.ChunkedArray) -> bool:
+    """For Arrow, NaN differs from itself, and so does a text that is stored in another type."""
+    return not before.equals(after) and repr(before.to_pylist()) != repr(after.to_pylist())
 
 
 @dataclass(frozen=True)

@@ -68,9 +68,11 @@ class UserCode:
                 'Put that code under `if __name__ == "__main__":`.'
             ) from None
         except Exception as error:
+            remedy = f"Write module:{noun}, for a module that is installed or is in the working directory."
+            if hidden := _hidden_file(module):
+                remedy = f"Another module has the same name as your {hidden}, so rename that file."
             raise UserError(
-                f"{key}: {path} cannot be loaded: {type(error).__name__}: {error}. "
-                f"Write module:{noun}, for a module that is installed or is in the working directory."
+                f"{key}: {path} cannot be loaded: {type(error).__name__}: {error}. {remedy}"
             ) from None
         if not is_callable:
             raise UserError(f"{key}: {path} is not a {noun}. Write module:{noun}.")
@@ -120,6 +122,13 @@ def _search_in(folder: str) -> None:
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
+
+
+def _hidden_file(module: str) -> Path | None:
+    """Return the file of this name in the working directory, if Python imports something else."""
+    spec = _find_spec(top := module.partition(".")[0])
+    file = Path(f"{top}.py")
+    return file if spec and file.is_file() and Path(spec.origin or "").resolve() != file.resolve() else None
 
 
 def _own_modules(first: str) -> tuple[ModuleText, ...]:

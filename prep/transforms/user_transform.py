@@ -35,6 +35,8 @@ class UserTransform(Transform):
     """Set if the entry names its function or class."""
     snapshot: Snapshot
     """Of the function or class, unless it is named, and of its keyword arguments."""
+    text_column: str | None
+    """The input's column that has become the text, if just one has."""
     others: Column | None
     """The column from which a function's records are made. None for a class."""
     declared_reads: tuple[Column, ...] = ()
@@ -51,7 +53,6 @@ class UserTransform(Transform):
 
     @classmethod
     def find(cls, settings: TransformSettings, text_column: str | None) -> "UserTransform":
-        """`text_column` is the input's column that has become the text, if just one has."""
         key, kind = settings.key, settings.kind
         code = _named_code(kind, key) if isinstance(kind, str) else None
         given = code.load() if code else kind
@@ -74,10 +75,11 @@ class UserTransform(Transform):
             settings = TransformSettings(settings.name, stored_kind, _as_json(options), CodeHash(digest))
             if pinned is None:
                 others = Column("", "record", "source.transforms", required=False, besides=text_column)
-                return cls(settings, code, snapshot, others)
+                return cls(settings, code, snapshot, text_column, others)
             reads = tuple(replace(column, setting=key) for column in pinned.reads)
             needs = WorkerNeeds(pinned.cpus, pinned.gpus, key)
-            return cls(settings, code, snapshot, None, reads, tuple(pinned.reasons.items()), needs)
+            reasons = tuple(pinned.reasons.items())
+            return cls(settings, code, snapshot, text_column, None, reads, reasons, needs)
 
     def load(self) -> Callable[[Records], Records]:
         key = self.settings.key
@@ -90,11 +92,14 @@ class UserTransform(Transform):
                 raise UserError(
                     f"{key}: a worker cannot load it: {error}. Install that on every node."
                 ) from None
-            target, explain = named if self.code else copied, partial(_explain, key, own)
+            target = named if self.code else copied
+            caller = partial(Caller, key, explain=partial(_explain, key, own), text_column=self.text_column)
             if self.others:
                 function = partial(target, **arguments) if arguments else target
-                return partial(Caller(key, function, explain).on_each_record, self.others)
-            return partial(Caller(key, target(**arguments).load(), explain).on_table, self.declared_reads)
+                return partial(caller(function).on_each_record, self.others)
+            if not callable(function := target(**arguments).load()):
+                raise UserError(f"{key}: `load` must return a function from a table to a table.")
+            return partial(caller(function).on_table, self.declared_reads)
 
 
 def _named_code(kind: str, key: str) -> UserCode:
@@ -156,11 +161,11 @@ def _fault_in(kind: Any, pinned: Any) -> str | None:
         return "it has no method `load`. Add one that returns a function from a table to a table."
     if type(pinned) is not kind or not _can_be_rebuilt(pinned):
         return "`pin` must return a copy of the transform, with what it pins in fields that `__init__` takes."
-    if not all(isinstance(each, Column) and each.kind in _READABLE_KINDS for each in pinned.reads):
-        return (
-            f"each entry of `reads` must be Column(name, kind), with a kind of {', '.join(_READABLE_KINDS)}."
-        )
-    if not all(isinstance(each, str) for pair in pinned.reasons.items() for each in pair):
+    if not isinstance(pinned.reads, tuple | list) or not all(map(_is_readable, pinned.reads)):
+        return f"`reads` must be a tuple of Column(name, kind), with a kind of {', '.join(_READABLE_KINDS)}."
+    if not isinstance(pinned.reasons, Mapping) or not all(
+        isinstance(each, str) for pair in pinned.reasons.items() for each in pair
+    ):
         return "`reasons` must map each reason to a sentence that explains it."
     if not isinstance(pinned.cpus, int) or pinned.cpus < 1:
         return "`cpus` must be a whole number above 0."
@@ -169,6 +174,10 @@ def _fault_in(kind: Any, pinned: Any) -> str | None:
     if reserved := pinned.reasons.keys() & set(RESERVED_REASONS):
         return f"shardmill itself uses the reason {min(reserved)}. Choose another name."
     return None
+
+
+def _is_readable(column: object) -> bool:
+    return isinstance(column, Column) and column.kind in _READABLE_KINDS
 
 
 def _explain(key: str, own_modules: Collection[str], error: BaseException) -> str:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import hydra
@@ -46,6 +47,7 @@ def test_the_public_names():
             "UserError",
             "Drop",
             "Transform",
+            "batch",
             "mask",
             "__version__",
         ]
@@ -114,14 +116,28 @@ def test_python_objects_reach_the_recipe_unchanged_and_in_order(tmp_path):
     assert settings(file, source={"transforms": {}}).recipe.source.transforms == ()
 
 
-@pytest.mark.parametrize("defaults", ["[base]", "[_self_, /recipe/speedrun]"])
+@pytest.mark.parametrize("defaults", ["[base]", "[_self_, /recipe/speedrun@_global_]"])
 def test_a_yaml_file_builds_on_other_recipes_as_for_the_command(tmp_path, defaults):
     (folder := tmp_path / "recipe").mkdir()
     header = "# @package _global_\n"
     (folder / "base.yaml").write_text(header + "defaults: [crawl]\noutput: {format: trl, digits: 5}")
-    own = "output: {format: npy}\nsource: {transforms: {language: {}, pii: null}}"
+    own = "hydra: {job: {name: a}}\noutput: {format: npy}\nsource: {transforms: {language: {}, pii: null}}"
     (folder / "mine.yaml").write_text(f"{header}defaults: {defaults}\n{own}")
     assert [settings(folder / "mine.yaml")] == compose([f"--config-dir={tmp_path}", "recipe=mine"])
+
+
+def test_listed_objects_of_one_name_are_numbered():
+    listed = [lambda record: None, partial(print), lambda record: "", print]
+    found = settings(source={"transforms": listed}).recipe.source.transforms
+    assert [each.name for each in found] == ["lambda", "print", "lambda_2", "print_2"]
+    assert [each.kind for each in found] == listed
+
+
+def test_one_source_cannot_remove_all_shared_transforms_by_naming_one():
+    with pytest.raises(shardmill.UserError, match="would leave this source with none"):
+        settings("crawl", mixture={"a": {"weight": 1, "transforms": {"language": None}}})
+    (found,) = settings("crawl", mixture={"a": {"weight": 1, "transforms": []}}).recipe.mixture
+    assert found.source.transforms == ()
 
 
 def test_a_value_is_taken_as_it_is():
@@ -164,6 +180,7 @@ def test_wrong_arguments_raise_a_user_error(recipe, keys, words):
         ("defaults: [txt]", "lists txt, which is neither"),
         ("defaults: [mine]", "lead back to the recipe itself"),
         ("defaults: [{group: option}]", "can only list recipes"),
+        ("defaults: [crawl]\nsource: {transforms: [pii]}", "write both as mappings"),
     ],
 )
 def test_a_wrong_yaml_file_raises_a_user_error(tmp_path, text, words):

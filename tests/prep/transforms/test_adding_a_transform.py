@@ -8,9 +8,8 @@ from typing import Literal
 import pyarrow.compute as pc
 import pytest
 
-from prep.arrays import flags, with_columns
-from prep.records import Column, drop
-from prep.transforms import Transform
+from shardmill import Transform
+from shardmill.batch import Column, drop, with_columns
 from tests.support.jobs import job_arguments, prepare, refusal, shardmill, write_jsonl
 from tests.support.material import GPT2
 
@@ -34,7 +33,7 @@ class Censor(Transform):
 
     def load(self):
         def censor(records):
-            is_blocked = flags(pc.is_in(records[URL.field], pc.cast(list(self.sites), "large_string")))
+            is_blocked = pc.is_in(records[URL.field], pc.cast(list(self.sites), "large_string"))
             text = pc.replace_substring_regex(records["text"], "|".join(self.words), "")
             return with_columns(drop(records, [("blocked_site", is_blocked)]), {"text": text})
 
@@ -56,6 +55,8 @@ class Append(Transform):
 class Faulty(Transform):
     fault: str
 
+    reads = (URL,)
+
     @property
     def reasons(self):
         return {"duplicate": "Taken"} if self.fault == "reserved" else {}
@@ -64,12 +65,14 @@ class Faulty(Transform):
         return {
             "removes": lambda records: records.slice(1),
             "reverses": lambda records: records[::-1],
-            "reserved later": lambda table: drop(table, [("over_budget", flags(table["text"].is_valid()))]),
+            "reserved later": lambda table: drop(table, [("over_budget", [True] * len(table))]),
             "revives": lambda records: with_columns(
                 records, {"reason": pc.if_else(False, "", [None] * len(records))}
             ),
             "raises": lambda records: 1 / 0,
             "returns nothing": lambda records: None,
+            "sets what it reads": lambda records: with_columns(records, {URL.field: records["text"]}),
+            "loads nothing": None,
         }[self.fault]
 
 
@@ -212,6 +215,8 @@ def test_it_cannot_bring_back_a_dropped_record(source, tmp_path):
         (["kind=HERE:Faulty", "fault=reserved"], "itself uses the reason duplicate"),
         (["kind=HERE:Faulty", "fault=raises"], f"of {HERE} with ZeroDivisionError"),
         (["kind=HERE:Faulty", "fault=returns nothing"], "must return the table that it gets"),
+        (["kind=HERE:Faulty", "fault=sets what it reads"], "Set the column under its plain name, url"),
+        (["kind=HERE:Faulty", "fault=loads nothing"], "`load` must return a function"),
         (["kind=HERE:Faulty"], "Set source.transforms.f.fault"),
         (["kind=HERE:Faulty", "fault=5"], "source.transforms.f.fault=5 is not valid"),
         (["kind=HERE:Append", "endng=x"], "Did you mean ending?"),

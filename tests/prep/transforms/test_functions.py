@@ -231,6 +231,7 @@ def test_an_exception_names_the_member_of_an_archive_and_keeps_its_cause(job, tm
         (lambda record: True, 'it returned True, and not the new text, a dict, Drop("reason") or None'),
         (lambda record: record.update(text="new"), "changed the record's text, but returned None"),
         (lambda record: {"text": 5}, "set the text to 5"),
+        (lambda record: record.clear() or record, "it removed the column text"),
         (lambda record: {1: 5}, "keys are not all names of columns"),
         (lambda record: {"x": (n for n in ())}, "line 1: source.transforms.f failed with TypeError"),
         (lambda record: "\ud800", "line 1: source.transforms.f failed with UnicodeEncodeError"),
@@ -246,6 +247,12 @@ def test_a_mistake_is_named(job, tmp_path, function, said):
     with pytest.raises(UserError) as raised:
         job(write_jsonl(tmp_path / "a.jsonl", list(map(str, range(1001)))), {"f": function})
     assert said in str(raised.value)
+
+
+@pytest.mark.parametrize("transform", [lambda record: {"score": "new"}, Scales])
+def test_setting_the_text_under_its_name_in_the_input_is_refused(job, tmp_path, transform):
+    with pytest.raises(UserError, match='column score, which would not change the document: set "text"'):
+        job(write_jsonl(tmp_path / "a.jsonl", [{"score": "1"}]), [transform], text_column="score")
 
 
 def test_a_class_that_needs_a_gpu_runs_inline_only_where_there_is_one(pages, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from prep.errors import UserError
 from prep.transforms.user_code import UserCode
 from tests.support.forgery import edit_manifest
 from tests.support.jobs import job_arguments, prepare, refusal, shardmill, write_jsonl
@@ -111,6 +112,12 @@ def test_a_syntax_error_matters_only_in_a_module_that_is_run(write, source, tmp_
     assert prepare(source, tmp_path / "out", FUNCTION).documents() == ["A", "B", "C"]
     write("mine/clean.py", WAYS_TO_IMPORT["at the top"])
     assert "(my_ending.py, line 1)" in refusal(source, tmp_path / "other", FUNCTION)
+
+
+def test_a_file_that_another_module_hides_is_named(write):
+    write("prep.py", "def clean(record): ...")
+    with pytest.raises(UserError, match=r"the same name as your prep\.py, so rename that file"):
+        UserCode.find("prep:clean", "key", "function")
 
 
 def test_a_module_that_was_deleted_is_not_served_from_an_earlier_job(write, source, tmp_path):
