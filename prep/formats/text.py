@@ -26,6 +26,7 @@ from prep.sources.files import DECOMPRESSORS
 OWN_COLUMNS = pa.schema({"text": pa.string(), "id": pa.string(), "token_count": pa.int64()})
 MIXTURE_SOURCE = "mixture_source"
 """The documents of a mixture also have this column, with the name of their source."""
+ORIGIN = ("source", "file", "row")
 BYTES_IN_A_GROUP = 8 << 20
 """Of a row group, or of the lines that are read at once."""
 BYTES_WRITTEN_AT_ONCE = 1 << 20
@@ -125,7 +126,7 @@ def ids_of(index: pa.Table) -> pa.ChunkedArray:
     """Return the ids for some rows of the index. A document that has none is named after its origin."""
     if not index["id"].null_count:
         return index["id"]
-    origin = index["source"], index["file"], index["row"].cast(pa.string())
+    origin = (index[name].cast(pa.string()) for name in ORIGIN if name in index.column_names)
     return pc.coalesce(index["id"], pc.binary_join_element_wise(*origin, "/", null_handling="skip"))
 
 

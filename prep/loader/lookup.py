@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from prep.filenames import SKIPPED
 from prep.formats.parquet import RowGroups
-from prep.formats.text import TextFormat, ids_of
+from prep.formats.text import ORIGIN, ids_of
 from prep.loader.files import ListedFile, ListedFiles, shard_starts
 from prep.numerals import plural
 from prep.output.dropped import dropped_names, dropped_schema
@@ -36,11 +36,8 @@ def look_up(output_uri: str, manifest: Manifest, id_: str) -> Lookup:
     files, seen = ListedFiles(output_uri, manifest), Counter[str]()
 
     def search(names: Sequence[str], columns: Sequence[str], kind: str) -> list[Json]:
-        found, is_of_text = [], kind == "written" and isinstance(files.format(), TextFormat)
-        searches = map_ahead(
-            lambda name: _search(files[name], columns, id_, is_of_text), names, FILES_AT_ONCE
-        )
-        for rows, counts in searches:
+        found = []
+        for rows, counts in map_ahead(lambda name: _search(files[name], columns, id_), names, FILES_AT_ONCE):
             found += rows
             seen.update({kind: counts["rows"], "ids": counts["ids"]})
         return found
@@ -58,16 +55,16 @@ def look_up(output_uri: str, manifest: Manifest, id_: str) -> Lookup:
     return Lookup(id_, written, [{"source": None} | row for row in dropped], doubts)
 
 
-def _search(
-    file: ListedFile, columns: Sequence[str], id_: str, is_of_text: bool
-) -> tuple[list[Json], Counter[str]]:
-    """Also count the file's rows, and those that have an id. In a text output, every document has one."""
+def _search(file: ListedFile, columns: Sequence[str], id_: str) -> tuple[list[Json], Counter[str]]:
+    """Also count the file's rows, and those that have an id. One that has none goes by `FILE/ROW`."""
+    may_be_origin = id_.rpartition("/")[2].isdecimal() and "/" in id_
+    origin = [name for name in ORIGIN if name in columns and may_be_origin]
     file.check_size()
     groups, found, counts = RowGroups(file.open, columns), [], Counter[str]()
     for group in range(len(groups.groups)):
-        origins = groups.read(group, ["id", "source", "file", "row"] if is_of_text else ["id"])
-        ids = ids_of(origins) if is_of_text else origins["id"]
-        counts.update(rows=len(ids), ids=len(ids) - ids.null_count)
+        rows = groups.read(group, ["id", *origin])
+        counts.update(rows=len(rows), ids=len(rows) - rows["id"].null_count)
+        ids = ids_of(rows) if origin else rows["id"]
         if pc.any(matches := pc.equal(ids, id_)).as_py():
             found += groups.read(group, columns).filter(matches).drop_columns("id").to_pylist()
     return found, counts
@@ -76,7 +73,11 @@ def _search(
 def _doubts(manifest: Manifest, listed: int, ids: int) -> Iterator[str]:
     recipe, dropped = manifest.recipe, manifest.documents["dropped"]
     if manifest.shards() and not ids:
-        yield "No record in the output has an id. Set source.id_column to the column that holds them."
+        origin = "SOURCE/FILE/ROW" if manifest.sources else "FILE/ROW"
+        yield (
+            f"No record in the output has an id. Ask for {origin} in its place, with rows counted from 0, "
+            "or set source.id_column to the column that holds the ids."
+        )
     if unlisted := sum(dropped.values()) - listed:
         yield (
             f"With output.dropped={recipe.output.dropped}, the output does not list "

@@ -81,6 +81,8 @@ def test_records_without_ids_and_wrong_arguments(tmp_path):
     output = prepare(source, tmp_path / "out", "source.on_error=skip", "output.dropped=all")
     first, second = inspect(output, "a")[0]["doubts"]
     assert ("source.id_column" in first, "skipped.jsonl" in second) == (True, True)
+    assert [each["row"] for each in inspect(output, "a.jsonl/1")[0]["written"]] == [1]
+    assert [each["reason"] for each in inspect(output, "a.jsonl/2")[0]["dropped"]] == ["not_text"]
     for arguments in (["--id=a", "--at=0"], ["--id=a", "--split=val"], ["--id=\udcff"]):
         assert shardmill("inspect", output.folder, *arguments).code == 2
     (output.folder / "dropped/records-000.parquet").unlink()
