@@ -1,8 +1,10 @@
 """The last transform of a text output: it turns each document's text and other columns into payloads."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +26,8 @@ from prep.transforms.user_calls import dicts_of
 RENAMING_PREFIX = "source_"
 _OWN_NAMES = (*OWN_COLUMNS.names, MIXTURE_SOURCE)
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class TextPayloads(Transform):
@@ -36,7 +40,13 @@ class TextPayloads(Transform):
     @staticmethod
     def of(source: Source, format_: TextFormat) -> "TextPayloads":
         kind = TypedTextPayloads if format_.has_types else TextPayloads
-        return kind(source.text_column if Templates.parse(source).is_plain else None, source.id_column)
+        is_plain = Templates.parse(source).is_plain
+        if not is_plain and any(each.kind == "pii" for each in source.transforms):
+            log.warning(
+                "pii cleans only the text. The columns that the template has filled into it are written too, "
+                "as they were read. To blank them, add a function that sets them to None."
+            )
+        return kind(source.text_column if is_plain else None, source.id_column)
 
     @property
     def reads(self) -> tuple[Column, ...]:
@@ -82,12 +92,8 @@ class TextPayloads(Transform):
             (value := columns[name]) is None or (value if type(value) is str else as_label(value)) == id_
         ):
             del columns[name]
-        for name in _OWN_NAMES:
-            if name in columns:
-                new = RENAMING_PREFIX + name
-                while new in columns:
-                    new = RENAMING_PREFIX + new
-                columns = {new if key == name else key: value for key, value in columns.items()}
+        if names := _renamed(tuple(columns)):
+            return dict(zip(names, columns.values(), strict=True))
         return columns
 
 
@@ -97,8 +103,20 @@ class TypedTextPayloads(TextPayloads):
     to_json: ClassVar = staticmethod(typed_json)
 
 
+@lru_cache(maxsize=256)
+def _renamed(names: tuple[object, ...]) -> list[object] | None:
+    """Return None if all names can stay. Case is ignored, since Spark refuses a column `ID` beside `id`."""
+    taken, result = {str(name).lower() for name in names}, list(names)
+    for at, name in enumerate(map(str, names)):
+        if name.lower() in _OWN_NAMES:
+            while name.lower() in taken:
+                name = RENAMING_PREFIX + name
+            taken.add(name.lower())
+            result[at] = name
+    return None if result == list(names) else result
+
+
 def _other_spelling_of_id(columns: Fields, id_: str | None) -> str:
-    """Beside `id`, a column `ID` would be refused by Spark, and renamed by DuckDB."""
     return (id_ is not None and find_name("id", columns)) or "id"
 
 

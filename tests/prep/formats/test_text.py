@@ -26,6 +26,7 @@ EVERY_NTH = "split.mode=every_nth", "split.every=5"
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
     monkeypatch.setattr(text_formats, "BYTES_IN_A_GROUP", 600)
+    monkeypatch.setattr(text_formats, "BYTES_WRITTEN_AT_ONCE", 600)
     monkeypatch.setattr(shuffle, "TOKENS_IN_A_WINDOW", 2000)
     monkeypatch.setattr(shuffle, "TOKENS_IN_A_BUCKET", 1500)
     monkeypatch.setattr(mixture, "TOKENS_IN_A_WINDOW", 2000)

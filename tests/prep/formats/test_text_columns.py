@@ -164,6 +164,7 @@ def test_an_object_of_too_many_names_is_json_and_too_many_columns_are_refused(tm
     ("record", "settings", "expected"),
     [
         ({"Text": "Hi", "ID": 7}, [], {"id": "7"}),
+        ({"text": "Hi", "id": "x", "ID": 1, "TEXT": 2}, [], {"id": "x", "source_ID": 1, "source_TEXT": 2}),
         ({"text": "Hi", "id": None, "token_count": 1}, [], {"id": "a.jsonl/0", "source_token_count": 1}),
         (
             {"body": "Hi", "text": "raw", "source_text": "taken", "id": 1, "url": "u"},
@@ -244,3 +245,12 @@ def test_a_mixture_is_tokenized_as_in_one_step_by_the_names_of_its_sources(tmp_p
     }
     one, two = prepare("null", tmp_path / "1", *both, *first), prepare("null", tmp_path / "2", *both, *second)
     assert (two.tokens(), two.tokens("val")) == (one.tokens(), one.tokens("val"))
+
+
+def test_it_warns_that_pii_leaves_the_fields_of_a_template(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "To ann@mail.org"}])
+    settings = JSONL, "source.transforms=[pii]"
+    assert "pii cleans" not in prepare(source, tmp_path / "plain", *settings).result.err
+    output = prepare(source, tmp_path / "out", *settings, "source.template.default='Q: {text}'")
+    assert rows(output)[0]["source_text"] == "To ann@mail.org"
+    assert "pii cleans only the text" in output.result.err
