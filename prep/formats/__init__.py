@@ -6,6 +6,7 @@ To add a format, write a subclass of `TokenFormat` or `TextFormat` in a file of 
 from prep.formats.datatrove import Datatrove
 from prep.formats.flat import Llmc, Npy, Raw
 from prep.formats.format import TokenFormat
+from prep.formats.litdata import Litdata
 from prep.formats.megatron import Megatron
 from prep.formats.olmo import Olmo
 from prep.formats.parquet import Parquet
@@ -21,6 +22,7 @@ FORMATS: dict[str, TokenFormat | TextFormat] = {
     "megatron": Megatron(),
     "datatrove": Datatrove(),
     "olmo": Olmo(),
+    "litdata": Litdata(),
     "trl": Trl(),
     "text_jsonl": TextJsonl(),
     "text_parquet": TextParquet(),

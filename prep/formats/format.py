@@ -1,6 +1,7 @@
 """The interface of an output format, and its most common kind: a header and then plain tokens."""
 
 import gzip
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -99,6 +100,38 @@ class Sidecar:
                 sink.write(data)
 
 
+class ListedShard(Protocol):
+    """A shard, as the manifest describes it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def tokens(self) -> int | None: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def sha256(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A file that lists a folder's shards for a trainer. So train and validation may not share a folder."""
+
+    name: str
+    content: Callable[[str, Sequence[ListedShard]], bytes]
+    """Takes the tokens' dtype, and the folder's shards in order."""
+
+    def name_beside(self, shard_name: str) -> str:
+        return posixpath.join(posixpath.dirname(shard_name), self.name)
+
+    def files(self, dtype: str, shards: Iterable[ListedShard]) -> dict[str, bytes]:
+        """Return the listing of each folder that these shards are in, by its name in the output."""
+        folders: dict[str, list[ListedShard]] = {}
+        for shard in sorted(shards, key=lambda each: each.name):
+            folders.setdefault(self.name_beside(shard.name), []).append(shard)
+        return {name: self.content(dtype, listed) for name, listed in folders.items()}
+
+
 class ShardFile(Protocol):
     """A shard's bytes, wherever they are stored. The loader provides this."""
 
@@ -135,6 +168,7 @@ class Format(ABC):
     version = 1
     """The first `format_version` that has this format."""
     sidecars: Sequence[Sidecar] = ()
+    listing: Listing | None = None
     payloads: Sequence[str] = (IDS,)
     """What it needs from the parts."""
 

@@ -121,9 +121,11 @@ class ShardNames:
         return names | {"val": list(self.val_files.values())} if has_validation and self.val_files else names
 
     def could_name(self, name: str) -> bool:
-        """Whether a shard or its sidecar could have this name, however many there turn out to be."""
-        sidecars = FORMATS[self.output.format].sidecars
-        suffixes = "|".join(map(re.escape, [self._suffix, *(each.suffix for each in sidecars)]))
+        """Whether a shard, a sidecar or a listing could have this name, however many there turn out to be."""
+        format_, (folder, base) = FORMATS[self.output.format], posixpath.split(name)
+        if format_.listing and base == format_.listing.name:
+            return any(folder in self.folders_of(split) for split in SPLITS)
+        suffixes = "|".join(map(re.escape, [self._suffix, *(each.suffix for each in format_.sidecars)]))
         return bool(re.fullmatch(f"({self._regex('val')}|{self._regex('train')})({suffixes})", name))
 
     @property
@@ -135,6 +137,14 @@ class ShardNames:
         return "|".join(sorted(names)).replace("\0", r"\d+")
 
     def _name(self, split: SplitName, number: str) -> str:
+        name = self._by_pattern(split, number)
+        if split == "val" and FORMATS[self.output.format].listing:
+            folder, base = posixpath.split(name)
+            if folder == posixpath.dirname(self._by_pattern("train", number)):
+                return posixpath.join(folder, "val", base)
+        return name
+
+    def _by_pattern(self, split: SplitName, number: str) -> str:
         if split == "val" and self.output.val_name:
             return self.output.val_name
         pattern = self.output.name

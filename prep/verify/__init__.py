@@ -18,7 +18,7 @@ from prep.output.stored_recipe import unknown_keys
 from prep.runner import Runner
 from prep.verify.canonical_mask import StoredMask
 from prep.verify.dropped import check_dropped
-from prep.verify.files import Findings, check_file, find_strays
+from prep.verify.files import Findings, check_file, check_listings, find_strays
 from prep.verify.shard import ShardResults, ShardToCheck, Verification, check_shard
 from prep.verify.source import SourceCheck
 from prep.verify.tokenizer import doubts_about_ids
@@ -46,6 +46,7 @@ def verify(
     findings = find_strays(files)
     for found in runner.map(check_file, files, sorted(files.records.keys() - in_shard_tasks)):
         findings.add(found)
+    findings.add(check_listings(files))
     intact = files.records.keys() - findings.faults.keys()
 
     if intact >= set(dropped_names(manifest)):

@@ -1,5 +1,6 @@
 """Checking files against the manifest: which ones exist, their sizes and their hashes."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,6 +68,16 @@ def check_file(files: ListedFiles, name: str) -> Findings:
     findings = Findings()
     with findings.catching(), open_checked(files, name):
         pass
+    return findings
+
+
+def check_listings(files: ListedFiles) -> Findings:
+    """Compare the manifest's hash of each listing with that of one which is made from the manifest."""
+    findings, manifest, listing = Findings(), files.manifest, files.format().listing
+    for name, data in (listing.files(manifest.dtype, manifest.shards()) if listing else {}).items():
+        with findings.catching():
+            if files[name].record.sha256 != hashlib.sha256(data).hexdigest():
+                findings.blame(name, "it does not list its folder's shards as the manifest does")
     return findings
 
 

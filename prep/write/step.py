@@ -10,7 +10,7 @@ from prep import storage
 from prep.formats import format_of
 from prep.formats.format import sidecars_of
 from prep.formats.text import TextFormat
-from prep.output.files import Destination
+from prep.output.files import Destination, OutputFiles
 from prep.parts.workspace import Workspace
 from prep.plan.step import Plan
 from prep.resolve.step import Job
@@ -47,6 +47,8 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         for shard in plan.shards
         for name in (shard.name, shard.index_name, *sidecars_of(shard_format, shard.name))
     ]
+    if listing := shard_format.listing:
+        names += sorted({listing.name_beside(shard.name) for shard in plan.shards})
     dropped = plan_dropped(job.recipe.output.dropped, plan.sources)
     names += [file.name for file in dropped]
     destination = job.output.claim(job.lease, work.job, [*job.other_files, *names])
@@ -67,6 +69,11 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         written.add(shard)
         tokens = work.progress.step.tokens + sum(file.tokens or 0 for file in shard.files)
         work.progress.step.advance(tokens / total, tokens)
+    if listing:
+        files, shards = OutputFiles(destination), [file for file in written.files if file.split]
+        for name, data in listing.files(job.dtype, shards).items():
+            files.write(name, data)
+        written.files += files.records
     for listed in write_dropped(work, destination, job.recipe.output.dropped, dropped):
         written.add(listed)
 

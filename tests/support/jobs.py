@@ -110,7 +110,9 @@ class Output:
             return [token for row in pq.read_table(path)["input_ids"].to_pylist() for token in row]
         if kind == "npy":
             return np.load(path).tolist()
-        return np.fromfile(path, self.manifest["dtype"], offset=1024 * (kind == "llmc")).tolist()
+        return np.fromfile(
+            path, self.manifest["dtype"], offset={"llmc": 1024, "litdata": 12}.get(kind, 0)
+        ).tolist()
 
     def tokens(self, split="train"):
         return [token for name in self.names(split) for token in self.shard(name)]

@@ -33,6 +33,7 @@ CONTRACTS = {
     "megatron": Contract((".bin", ".idx"), True, BOTH),
     "datatrove": Contract((".ds", ".ds.index", ".ds.metadata"), True, BOTH),
     "olmo": Contract((".npy", ".csv.gz"), True, BOTH),
+    "litdata": Contract((".bin",), read_by_trainer=BOTH),
     "trl": Contract((".parquet",), whole_documents=True),
 }
 WITH_SIDECARS = [name for name in CONTRACTS if len(CONTRACTS[name].suffixes) > 1]
@@ -81,7 +82,7 @@ def test_the_manifest_lists_every_file_and_blocks_change_none(written, name):
     stems = [shard.removesuffix(suffixes[0]) for shard in shards_of(output)]
     listed = {file["name"]: file["sha256"] for file in output.manifest["files"]}
     expected = {stem + suffix for stem in stems for suffix in suffixes}
-    assert {file for file in listed if file.startswith(("val", "train"))} == expected
+    assert {file for file in listed if re.match("(val/)?(val|train)[^/]*$", file)} == expected
     assert listed.items() <= output.hashes().items()
     assert written(name, "uint16", "source.block_bytes=900").manifest["files"] == output.manifest["files"]
 
@@ -89,9 +90,12 @@ def test_the_manifest_lists_every_file_and_blocks_change_none(written, name):
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_folders_change_only_the_names(written, name):
     output, flat = written(name, "uint16", "output.name=v1.0/{split}/{number}"), written(name, "uint16")
-    moved = {re.sub(r"^(val.*|train)_", r"v1.0/\1/", file): sha for file, sha in flat.hashes().items()}
-    assert moved.keys() == output.hashes().keys()
-    assert all(sha == moved[file] for file, sha in output.hashes().items() if file.startswith("v1.0/"))
+    before, after = (
+        {k: v for k, v in each.hashes().items() if "index.json" not in k} for each in (flat, output)
+    )
+    moved = {re.sub(r"^(?:val/)?(val.*|train)_", r"v1.0/\1/", file): sha for file, sha in before.items()}
+    assert moved.keys() == after.keys()
+    assert all(sha == moved[file] for file, sha in after.items() if file.startswith("v1.0/"))
     assert output.manifest["format_version"] == flat.manifest["format_version"]
     assert prep.open(output.folder).tokens()[:].tolist() == TOKENS[VAL_TOKENS:]
     assert (result := shardmill("verify", output.folder, "--samples=4")).code == 0, result.err

@@ -65,6 +65,47 @@ def olmo(path, dtype):
     return {"tokens": tokens, "documents": [tokens[start:stop] for start, stop in bounds]}
 
 
+def litdata(path, dtype):
+    """Read one chunk, through the listing of its folder."""
+    (chunk,) = (
+        each for each in _litdata_index(Path(path).parent)["chunks"] if each["filename"] == Path(path).name
+    )
+    blocks = _litdata_blocks(f"{Path(path).parent}", 1)
+    number = blocks.subsampled_files.index(chunk["filename"])
+    first = sum(stop for _, stop in blocks.region_of_interest[:number])
+    assert blocks[first].dtype == dtype
+    return {"tokens": [blocks[first + at].item() for at in range(chunk["dim"])]}
+
+
+def _litdata_index(folder):
+    return json.loads((Path(folder) / "index.json").read_text())
+
+
+def _litdata_blocks(folder, block_size, **options):
+    from litdata import StreamingDataset, TokensLoader
+
+    return StreamingDataset(folder, item_loader=TokensLoader(block_size), **options)
+
+
+def litdata_folder(folder):
+    """Return the blocks of one shuffled epoch, through LitData's own loader as LitGPT opens it."""
+    from litdata import StreamingDataLoader
+
+    loader = StreamingDataLoader(_litdata_blocks(folder, 64, shuffle=True), batch_size=3)
+    return sorted(block for batch in loader for block in batch.long().tolist())
+
+
+def write_with_litdata(folder, dtype, tokens):
+    from litdata import TokensLoader
+    from litdata.streaming import Cache
+
+    cache = Cache(folder, chunk_size=1, item_loader=TokensLoader())
+    cache[0] = np.array(tokens, dtype)
+    cache.done()
+    cache.merge()
+    return _litdata_index(folder), (Path(folder) / "chunk-0-0.bin").read_bytes().hex()
+
+
 def _windows(dataset):
     return [dataset[at] for at in range(len(dataset))]
 

@@ -12,7 +12,15 @@ import pytest
 
 import prep
 from prep.formats.datatrove import metric_count
-from tests.prep.formats.test_contract import CONTRACTS, DOCUMENTS, TOKENS, VAL_TOKENS, documents_in, shards_of
+from tests.prep.formats.test_contract import (
+    BOTH,
+    CONTRACTS,
+    DOCUMENTS,
+    TOKENS,
+    VAL_TOKENS,
+    documents_in,
+    shards_of,
+)
 from tests.support.jobs import END, byte_tokens, prepare, prose, write_jsonl
 from tests.support.material import CACHE, GPT2
 
@@ -55,6 +63,10 @@ OPENINGS = {
     "olmo, wide, remedied": Opening(
         "olmo_folder", [*OLMO, "tokenizer.frame=both", "output.dtype=uint32"], ({}, {"dtype": "uint32"})
     ),
+    "litdata": Opening("litdata_folder", ["output.format=litdata"]),
+    "litdata, concat": Opening(
+        "litdata_folder", ["output.format=litdata", "pack.mode=concat", "pack.length=64"]
+    ),
     "trl": Opening("trl_folder", [TRL], ({},)),
     "trl, uncut": Opening("trl_folder", [TRL], UNCUT),
     "trl, concat": Opening("trl_folder", [TRL, "pack.mode=concat", "pack.length=256"], ({},)),
@@ -87,6 +99,15 @@ def theirs(written, outputs, tmp_path_factory):
         **{
             dtype: ["write_with_megatron", str(folder / dtype), dtype, documents_in(TOKENS[:VAL_TOKENS])]
             for dtype in ("uint16", "int32")
+        },
+        **{
+            ("litdata", dtype): [
+                "write_with_litdata",
+                str(tmp_path_factory.mktemp("chunks")),
+                dtype,
+                TOKENS[:VAL_TOKENS],
+            ]
+            for dtype in BOTH
         },
     }
     for name, dtype in READ_BY_TRAINER:
@@ -131,6 +152,24 @@ def test_datatrove_itself_writes_the_same_bytes(source, theirs, tmp_path):
     for suffix in CONTRACTS["datatrove"].suffixes:
         expected = (theirs["folder"] / f"00000_unshuffled{suffix}").read_bytes()
         assert (tmp_path / f"train_000{suffix}").read_bytes() == expected
+
+
+@pytest.mark.parametrize("dtype", BOTH)
+def test_litdata_itself_writes_the_same_chunk_and_listing(written, theirs, dtype):
+    folder, (expected, chunk) = written("litdata", dtype).folder / "val", theirs["litdata", dtype]
+    listing = json.loads((folder / "index.json").read_text())
+    assert (folder / "val_000.bin").read_bytes().hex() == chunk
+    assert listing["chunks"] == [expected["chunks"][0] | {"filename": "val_000.bin"}]
+    assert listing["config"].items() <= expected["config"].items()
+
+
+def test_litdata_reads_train_alone_and_loses_only_the_tails_of_unpacked_chunks(outputs, theirs):
+    def blocks(tokens):
+        return [tokens[at : at + 64] for at in range(0, len(tokens) - 63, 64)]
+
+    shards = map(outputs["litdata"].shard, outputs["litdata"].names("train"))
+    assert theirs["litdata"] == sorted(block for shard in shards for block in blocks(shard))
+    assert theirs["litdata, concat"] == sorted(blocks(byte_tokens(TRAIN))) != theirs["litdata"]
 
 
 def test_counts_are_rounded_as_datatrove_rounds_them(theirs):
