@@ -53,6 +53,11 @@ class UserCode:
     def find(cls, path: str, key: str, noun: str) -> "UserCode":
         """`path` is `package.module:name`, or the same with a dot. `noun` says what it should name."""
         module, _, name = path.rpartition(":" if ":" in path else ".")
+        if module == "__main__":
+            raise UserError(
+                f"{key}: {path} is in the running script or notebook, which workers cannot import and whose "
+                f"edits cannot be seen. Move it to a module, or give source.transforms the {noun} itself."
+            )
         folder = str(Path.cwd())
         _search_in(folder)
         searched = sys.path.copy()

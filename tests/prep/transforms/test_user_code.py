@@ -120,6 +120,12 @@ def test_a_file_that_another_module_hides_is_named(write):
         UserCode.find("prep:clean", "key", "function")
 
 
+def test_a_function_of_the_running_script_cannot_be_named(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "clean", str.strip, raising=False)
+    with pytest.raises(UserError, match="edits cannot be seen"):
+        UserCode.find("__main__:clean", "key", "function")
+
+
 def test_a_module_that_was_deleted_is_not_served_from_an_earlier_job(write, source, tmp_path):
     write("mine/clean.py", WAYS_TO_IMPORT["at the top"])
     prepare(source, tmp_path / "first", FUNCTION)
