@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
@@ -72,6 +73,9 @@ def main(arguments: list[str]) -> int:
             code, result = _outcome([each for each in arguments if each != "--json"])
         except SystemExit:  # From argparse, which has said why.
             code, result = 2, {"error": "The arguments are not valid. Standard error says why."}
+        except Exception as error:  # A fault of ours. The caller still gets its object.
+            traceback.print_exc()
+            code, result = 1, {"error": f"{type(error).__name__}: {error}"}
     print(json.dumps(result), flush=True)
     return code
 

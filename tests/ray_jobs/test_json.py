@@ -69,6 +69,11 @@ def test_an_error_is_an_object_too(arguments, words):
     assert words in printed(*arguments, code=2)["error"]
 
 
+def test_an_unexpected_exception_is_an_object_too(monkeypatch):
+    monkeypatch.setattr("ray_jobs.commands.version", lambda: 1 / 0)
+    assert printed("--version", code=1) == {"error": "ZeroDivisionError: division by zero"}
+
+
 def test_recipes_and_the_version():
     assert printed("recipes") == {"recipes": recipes()}
     assert printed("--version") == {"version": VERSION}
