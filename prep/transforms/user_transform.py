@@ -183,7 +183,7 @@ def _is_readable(column: object) -> bool:
 def _explain(key: str, own_modules: Collection[str], error: BaseException) -> str:
     calls = ((frame.f_globals.get("__name__"), line) for frame, line in walk_tb(error.__traceback__))
     places = [f" at line {line} of {module}" for module, line in calls if module in own_modules]
-    cause = f"{type(error).__name__}: {error}".rstrip(".")
+    cause = f"{type(error).__name__}: {error}".rstrip(".: ")
     return f"{key} failed{places[-1] if places else ''} with {cause}. Fix it, or remove it."
 
 
