@@ -53,6 +53,8 @@ source:
 
 mixture: {}
 
+after: []
+
 tokenizer:
   name: openai-community/gpt2
   revision: null

@@ -10,6 +10,7 @@ STEP_TITLES = {
     "start": "Starting",
     "encode": "Encoding",
     "shuffle": "Shuffling",
+    "after": "Comparing with earlier outputs",
     "dedup": "Finding duplicates",
     "mix": "Mixing",
     "pack": "Packing",

@@ -233,6 +233,7 @@ class Recipe:
     output: OutputSettings = OutputSettings()
     unigram_counts: UnigramCounts = UnigramCounts()
     mask: MaskSettings = MaskSettings()
+    after: tuple[str, ...] = ()
 
     @property
     def sources(self) -> dict[str | None, Source]:

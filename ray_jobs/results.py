@@ -33,6 +33,7 @@ class PlannedSource(TypedDict):
     name: str | None
     tokens: int | None
     val_tokens: int | None
+    used_before: int
     share: float | None
     passes: float | None
     bytes_per_token: float | None
@@ -94,6 +95,7 @@ def _planned_source(source: "SourceEstimate") -> PlannedSource:
         "name": source.name,
         "tokens": source.tokens,
         "val_tokens": source.val_tokens,
+        "used_before": source.used_before,
         "share": source.share,
         "passes": source.passes,
         "bytes_per_token": source.bytes_per_token,

@@ -16,6 +16,7 @@ from prep.formats.format import Chunk, ShardShape
 from prep.formats.text import TextFormat
 from prep.job.sample import Sampler, available_tokens, block_weights
 from prep.job.scratch import ScratchEstimate
+from prep.job.used import used_tokens
 from prep.layout.shards import shard_size
 from prep.numerals import count, plural
 from prep.output.manifest import Manifest
@@ -43,6 +44,8 @@ class SourceEstimate:
     tokens: int | None
     val_tokens: int | None
     """How many of those go to validation."""
+    used_before: int
+    """The tokens that the outputs of `after` seem to have used."""
     share: float | None
     passes: float | None
     """How often train goes through the tokens that validation leaves."""
@@ -101,26 +104,28 @@ def estimate(job: Job) -> Estimate:
         everything += encoded
         available = available_tokens(source, sample)
         input_tokens += sum(available.values())
+        used = min(available["train"], used_tokens(job, source, _counts(encoded)))
+        available["train"] -= used
         routed, read = _route(source, available)
         for split in SPLITS:
             tokens[split] += routed[split]
         counts = _counts(encoded)
         if source.trains:
             warnings += _warnings(source, counts, routed, least_train)
-        # Every rule but `head` with its exact cut gives validation whole documents, or nothing.
-        least_val = counts.tokens / max(1, counts.documents)
-        if source.rule.cuts_a_document and not source.has_fixed_validation:
-            least_val = 0
-        if source.name and wants_validation(job.recipe, source) and routed["val"] < max(1, least_val):
+        if (
+            source.name
+            and wants_validation(job.recipe, source)
+            and routed["val"] < _least_val(source, counts)
+        ):
             warnings.append(f"{source.key} seems to get no validation. {remedy_for_no_validation(source)}")
         records = NO_RECORDS
         if weight := sum(batch.weight for batch in sample):
             traced, weights = concat([each.records for each in encoded]), block_weights(source, sample)
             records = text_keeping(job, source).as_stored(traced, block_start=0)
-            scratch.add_source(source, records, weight, weights, read, routed)
+            scratch.add_source(source, records, weight, weights, used + read, routed)
             dropped_bytes += _dropped_bytes(job, source, traced, sum(weights) / weight, read)
         sources.append(
-            _source_estimate(job, source, records, sampler.tracer, sum(available.values()), routed)
+            _source_estimate(job, source, records, sampler.tracer, sum(available.values()), routed, used)
         )
     total, mask_bytes = sum(tokens.values()), (job.mask_size or 0) ** 2 // 8
     shards = {
@@ -144,6 +149,13 @@ def estimate(job: Job) -> Estimate:
     )
 
 
+def _least_val(source: ResolvedSource, sample: Counts) -> float:
+    """Validation gets a whole document or nothing, unless it is cut at the exact token."""
+    if source.rule.cuts_a_document and not source.has_fixed_validation:
+        return 1
+    return max(1, sample.tokens / max(1, sample.documents))
+
+
 def _with_shares(sources: list[SourceEstimate]) -> list[SourceEstimate]:
     tokens = [math.inf if each.tokens is None else each.tokens for each in sources]
     return [replace(each, share=_ratio(tokens[at], sum(tokens))) for at, each in enumerate(sources)]
@@ -156,6 +168,7 @@ def _source_estimate(
     tracer: Tracer,
     available: float,
     routed: dict[SplitName, float],
+    used: float,
 ) -> SourceEstimate:
     counts, tokens, excerpts = Counts.of(sample), sum(routed.values()), defaultdict(list)
     if job.lists_dropped and STEP in sample.column_names:
@@ -168,6 +181,7 @@ def _source_estimate(
         source.name,
         round(tokens) if math.isfinite(tokens) else None,
         round(routed["val"]) if math.isfinite(routed["val"]) else None,
+        round(used),
         None,
         _ratio(routed["train"], available - routed["val"]),
         _ratio(counts.text_bytes, counts.tokens),

@@ -16,6 +16,7 @@ from prep.recipe import SPLITS, SplitName
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.runner import DEFAULT_THREADS, allowed_cpus
+from prep.shape.after import estimate_earlier_keys
 from prep.shape.dedup import corpus_filter
 from prep.shape.mixture import estimate_mixture
 from prep.shape.packing import PACKERS
@@ -31,7 +32,8 @@ BYTES_FOR_A_COUNT = 2.5
 
 class ScratchEstimate:
     def __init__(self, job: Job) -> None:
-        self._job, self._room, self._filter = job, Usage(), corpus_filter(job.recipe.dedup)
+        self._job, self._filter = job, corpus_filter(job.recipe.dedup)
+        self._room = estimate_earlier_keys(job.earlier, job.recipe)
         self._splits: dict[SplitName, dict[str | None, Volume]] = {split: {} for split in SPLITS}
 
     def add_source(

@@ -6,6 +6,7 @@ from functools import partial
 
 from prep import storage
 from prep.encode.step import encoding_of
+from prep.filenames import MANIFEST
 from prep.parts.part import narrowest_dtype
 from prep.parts.workspace import SharedStorageCheck, Workspace
 from prep.progress import Progress
@@ -33,6 +34,7 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
         job.scratch.begin(fingerprint, partial(_reusable_work, job), job.execution.keep_scratch)
         storage.write(marker, b"", durable=False)
     inputs = {f"{each.key}.path": file.entry.uri for each in job.sources for file in each.input.files[-1:]}
+    inputs |= {f"after[{at}]": storage.join(each.uri, MANIFEST) for at, each in enumerate(job.earlier)}
     models = [model for each in job.sources for model in each.pipeline.served_models.values()]
     markers = [write_marker(job.scores_uri, model) for model in models]
     scores = {"scores.uri": markers[0]} if markers else {}

@@ -57,8 +57,10 @@ def run(recipe: Recipe, execution: Execution, start_runner: StartRunner, progres
 
 def _run_steps(job: Job, work: Workspace) -> Manifest:
     with closing(start_mask(job, work)) as mask:
-        encoder = Encoder(job, work, on_receipt=mask.wait)  # So that a failed mask ends the job early.
-        planned = plan(job, work, encoder)
+        used = job.read_earlier_outputs(work)
+        signing = job.with_signatures(used.signatures) if used else job
+        encoder = Encoder(signing, work, on_receipt=mask.wait)  # So that a failed mask ends the job early.
+        planned = plan(signing, work, encoder, used)
         destination, written = write(job, work, planned, mask)
     return publish(job, work, planned, destination, written)
 

@@ -15,9 +15,12 @@ from prep.output.names import ShardNames
 from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import Segments, Span
 from prep.recipe import SPLITS, Recipe, Split, SplitName
+from prep.records import KEY_PREFIX
 from prep.transforms import Transform
 from prep.transforms.hashes import GROUP, HASH_HIGH, GroupHash, TextHash
 
+VALIDATED = f"{KEY_PREFIX}validated"
+"""A column that flags the documents which `after` has let through for validation alone."""
 _NO_SUMS = np.zeros(0, np.int64)
 
 
@@ -54,6 +57,10 @@ class SplitRule(Protocol):
         """Divide the stream's next part between the splits."""
         whole = Span(receipt.part, 0, receipt.counts.tokens, first_document)
         return dict(zip(SPLITS, whole.cut(whole.tokens if receipt.home == "val" else 0), strict=True))
+
+    def holds_out_again(self, records: pa.Table, is_in_head: Flags) -> Flags:
+        """Flag the records that would surely go to validation, if an earlier output had validated on them."""
+        return np.zeros(len(records), np.bool_)
 
     def sample_rows(
         self, count: int, length: int, shard_rows: Mapping[SplitName, int]
@@ -102,6 +109,9 @@ class HeadSplit(SplitRule):
         whole = Span(receipt.part, 0, receipt.counts.tokens, first_document)
         head = min(max(0, self.settings.val_tokens - val_so_far), whole.tokens)
         return dict(zip(SPLITS, whole.cut(head), strict=True))
+
+    def holds_out_again(self, records: pa.Table, is_in_head: Flags) -> Flags:
+        return is_in_head
 
     def val_tokens(self, total: float) -> float:
         return min(total, self.settings.val_tokens)
@@ -176,18 +186,28 @@ class EveryNthSplit(DocumentSplit):
 
     def goes_to_val(self, records: pa.Table, first_document: int) -> Flags:
         numbers = first_document + np.arange(len(_document_lengths(records)))
-        return np.equal(numbers % self.settings.every, 0)
+        return np.equal(numbers % self.settings.every, 0) | _were_validated(records)
+
+    def holds_out_again(self, records: pa.Table, is_in_head: Flags) -> Flags:
+        """`after` changes the documents' numbers, so an earlier validation stays whatever those are."""
+        return np.ones(len(records), np.bool_)
 
     def val_sums(self, records: pa.Table) -> Int64s:
-        """A worker cannot know its first document's number, so it gives a sum for each possible remainder."""
-        lengths = _document_lengths(records)
+        """A worker cannot know its first document's number, so it gives a sum for each possible remainder.
+
+        Before those comes the sum of the documents that go to validation in any case.
+        """
+        lengths, is_certain = _document_lengths(records), _were_validated(records)
+        certain, lengths = lengths[is_certain].sum(), np.where(is_certain, 0, lengths)
         width = min(self.settings.every, len(lengths))
-        sums: Int64s = np.pad(lengths, (0, -len(lengths) % width)).reshape(-1, width).sum(axis=0)
+        sums: Int64s = np.r_[
+            certain, np.pad(lengths, (0, -len(lengths) % width)).reshape(-1, width).sum(axis=0)
+        ]
         return sums
 
     def val_tokens_in(self, receipt: Receipt, first_document: int) -> int:
-        first_in_val = -first_document % self.settings.every
-        return int(receipt.val_sums[first_in_val : first_in_val + 1].sum())
+        at = 1 + -first_document % self.settings.every
+        return int(receipt.val_sums[:1].sum() + receipt.val_sums[at : at + 1].sum())
 
 
 @dataclass(frozen=True)
@@ -211,8 +231,14 @@ class HashSplit(DocumentSplit):
             yield "split.mode=hash needs the share of validation. Set split.fraction, for example to 0.01."
 
     def goes_to_val(self, records: pa.Table, first_document: int) -> Flags:
+        return self._is_picked(records)[np.asarray(records["tokens"]) > 0]
+
+    def holds_out_again(self, records: pa.Table, is_in_head: Flags) -> Flags:
+        return self._is_picked(records)
+
+    def _is_picked(self, records: pa.Table) -> Flags:
         hashes = np.asarray(records[GROUP if self.settings.column else HASH_HIGH])
-        ranks = random_ranks(hashes[np.asarray(records["tokens"]) > 0], "split", self.settings.seed)
+        ranks = random_ranks(hashes, "split", self.settings.seed)
         return (ranks >> np.uint64(11)) < self.settings.fraction * 2.0**53  # A float holds 53 bits exactly.
 
     def val_sums(self, records: pa.Table) -> Int64s:
@@ -221,6 +247,16 @@ class HashSplit(DocumentSplit):
 
     def val_tokens_in(self, receipt: Receipt, first_document: int) -> int:
         return int(receipt.val_sums.sum())
+
+
+def _were_validated(records: pa.Table) -> Flags:
+    """Return a flag for each document."""
+    flagged = (
+        np.asarray(records[VALIDATED])
+        if VALIDATED in records.column_names
+        else np.zeros(len(records), np.bool_)
+    )
+    return flagged[np.asarray(records["tokens"]) > 0]
 
 
 def _document_lengths(records: pa.Table) -> Int64s:

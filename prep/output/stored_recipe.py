@@ -37,7 +37,7 @@ ALWAYS_STORED = {prefix + name for prefix, names in _FIRST_RELEASE.items() for n
 """Never add to these."""
 NEVER_STORED = {
     *("source.path", "source.val_path", "source.exclude", "source.revision"),
-    *("tokenizer.name", "tokenizer.revision"),
+    *("tokenizer.name", "tokenizer.revision", "after"),
 }
 """These only say where to look. The manifest's `input` and `tokenizer` describe what was found there."""
 NOT_SET = "not set"

@@ -25,8 +25,9 @@ LOST_PREFIX = f"{FUNNEL_PREFIX}lost:"
 LISTED_TEXT = f"{PAYLOAD_PREFIX}listed_text"
 """The whole text of each record that `output.dropped` may list."""
 
-READ, TOKENIZE, DEDUP, BUDGET, PACK = "read", "tokenize", "dedup", "budget", "pack"
+READ, TOKENIZE, AFTER, DEDUP, BUDGET, PACK = "read", "tokenize", "after", "dedup", "budget", "pack"
 """The steps before and after a source's transforms."""
+USED_BEFORE = "used_before"
 EXAMPLES = 3
 EXCERPT_BYTES = 600
 """The report shows so many documents for each reason, and so much of each."""

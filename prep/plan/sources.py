@@ -1,4 +1,4 @@
-"""Plans one source: it shuffles, de-duplicates and splits the source's parts, and stops at the budget."""
+"""Plans one source: it shuffles, filters and splits the source's parts, and stops at the budget."""
 
 import math
 from collections import Counter, deque
@@ -14,7 +14,7 @@ from prep.layout.allocator import SplitAllocator
 from prep.layout.head import Head, find_head
 from prep.layout.splits import NoSplit, SplitRule, split_rule
 from prep.output.dropped import SAMPLE_SIZE
-from prep.parts.funnel import DEDUP
+from prep.parts.funnel import AFTER, DEDUP
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
@@ -22,7 +22,9 @@ from prep.plan.origins import Origins, Skips
 from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Count, Recipe, Shuffle, Split
 from prep.resolve.sources import ResolvedSource, naming_source
-from prep.shape.dedup import SourceParts, corpus_filter
+from prep.shape.after import UsedDocuments
+from prep.shape.dedup import corpus_filter
+from prep.shape.filtering import CorpusFilter, SourceParts, filtered
 from prep.shape.shuffle import shuffled
 
 REASONS = {"over_budget": "The budget was already full", "partial_row": "In a split's last, partial row"}
@@ -45,20 +47,26 @@ class SourceResult:
 class SourcePlanner:
     """One object takes all sources of a job in order, since de-duplication works across them."""
 
-    def __init__(self, recipe: Recipe, work: Workspace) -> None:
-        self._shuffle, self._filter, self._work = recipe.shuffle, corpus_filter(recipe.dedup), work
+    def __init__(self, recipe: Recipe, work: Workspace, used: UsedDocuments | None) -> None:
+        self._shuffle, self._work, self._follows_others = recipe.shuffle, work, bool(used)
+        self._filters: list[CorpusFilter] = [each for each in (used, corpus_filter(recipe.dedup)) if each]
         self._may_cut = not text_format(recipe.output)
         self._dropped = recipe.output.dropped
 
     def take_all(
         self, sources: Sequence[ResolvedSource], encode: Callable[[ResolvedSource, Any], Generator[Receipt]]
     ) -> list[SourceResult]:
-        """Fixed validation is chosen first, so that no source's train can displace any of it as a copy."""
+        """Fixed validation is chosen first, so that no source's train can displace any of it as a copy.
+
+        `after` too must know where a head ends, since only there may an earlier validation stay.
+        """
         streams = [
             _SourceReceipts(each, partial(encode, each), self._shuffle, self._work) for each in sources
         ]
         for stream in streams:
-            if stream.source.has_fixed_validation:
+            rule = stream.source.rule
+            has_head = rule.cuts_a_document and rule.settings.val_tokens > 0
+            if stream.source.has_fixed_validation or (has_head and self._follows_others):
                 with self._working_on(stream.source):
                     stream.head = self._find_head(stream)
         return list(map(self._take, streams))
@@ -66,10 +74,12 @@ class SourcePlanner:
     @contextmanager
     def _working_on(self, source: ResolvedSource) -> Iterator[None]:
         progress = self._work.progress
-        dedup_before = progress.seconds_in("dedup")
+        before = {step: progress.seconds_in(step) for step in (AFTER, DEDUP)}
         with naming_source(source.name):
             yield
-        progress.add_to_funnel(source.name, {DEDUP: progress.seconds_in("dedup") - dedup_before})
+        progress.add_to_funnel(
+            source.name, {step: progress.seconds_in(step) - before[step] for step in before}
+        )
 
     def _find_head(self, stream: "_SourceReceipts") -> Head:
         most, given = stream.source.rule.settings.val_tokens, 0
@@ -81,22 +91,27 @@ class SourcePlanner:
                     given += receipt.counts.tokens
                     yield receipt
 
-        filtered = self._filtered(stream, stream.source.rule, lambda: most - given)
-        with stream.rewinding(), closing(counting(filtered)) as receipts:
+        kept = self._filtered(stream, stream.source.rule, lambda: most - given, None)
+        with stream.rewinding(), closing(counting(kept)) as receipts:
             head = find_head(receipts, most, self._work.records)
-        if self._filter:
-            self._filter.end_source(head.records_in_last_part)
+        for each in self._filters:
+            each.end_source(head.records_in_last_part)
         return head
 
     def _filtered(
-        self, stream: "_SourceReceipts", rule: SplitRule, tokens_wanted: Callable[[], float]
+        self,
+        stream: "_SourceReceipts",
+        rule: SplitRule,
+        tokens_wanted: Callable[[], float],
+        head_records: int | None,
     ) -> Generator[Receipt]:
-        if not self._filter:
+        if not self._filters:
             return stream.going_on()
-        name, first_rows = stream.source.name, stream.origins.first_rows
-        head_records = stream.head.records if stream.head else 0
-        parts = SourceParts(name, stream.going_on, rule, tokens_wanted, first_rows, head_records)
-        return self._filter.apply(self._work, parts)
+        source, first_rows = stream.source, stream.origins.first_rows
+        parts = SourceParts(
+            source.name, source.input.files, stream.going_on, rule, tokens_wanted, first_rows, head_records
+        )
+        return filtered(self._work, parts, self._filters)
 
     def _take(self, stream: "_SourceReceipts") -> SourceResult:
         source, origins, trail = stream.source, stream.origins, stream.trail
@@ -107,9 +122,11 @@ class SourcePlanner:
         allocator = SplitAllocator(rule, budget, self._work.records, self._may_cut)
         with self._working_on(source):
             if source.trains or not stream.head or stream.head.tokens:  # A budget of 0 would be no limit.
-                last = _fill(allocator, self._filtered(stream, rule, allocator.tokens_wanted), origins, trail)
-                if self._filter:
-                    self._filter.end_source(last.records)
+                head_records = stream.head.records if stream.head else 0
+                receipts = self._filtered(stream, rule, allocator.tokens_wanted, head_records)
+                last = _fill(allocator, receipts, origins, trail)
+                for each in self._filters:
+                    each.end_source(last.records)
             stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._dropped])
             trail.number_rows(origins.first_row)
             skips = origins.skips(allocator.counts)

@@ -12,6 +12,7 @@ from prep.layout.allocator import SplitAllocator
 from prep.layout.shards import Shard, ShardGroup, Splits, lay_out
 from prep.layout.splits import split_rule
 from prep.output.names import ShardNames
+from prep.parts.funnel import USED_BEFORE
 from prep.parts.receipt import Counts
 from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
@@ -22,6 +23,7 @@ from prep.recipe import SPLITS, Budget, Recipe
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
 from prep.resolve.validation import remedy_for_no_validation, wants_validation
+from prep.shape.after import UsedDocuments
 from prep.shape.best_fit import RowSettings
 from prep.shape.mixture import SourceStream, interleaved
 from prep.shape.packing import PACKERS, Leftover, row_fill
@@ -54,11 +56,11 @@ class Plan:
         return Counts.sum(source.counts for source in self.sources.values())
 
 
-def plan(job: Job, work: Workspace, encoder: Encoder) -> Plan:
+def plan(job: Job, work: Workspace, encoder: Encoder, used: UsedDocuments | None) -> Plan:
     """Encode blocks until the token budget is met, then assign the tokens to shards."""
     if not job.sources:
         return Plan()
-    results = SourcePlanner(job.recipe, work).take_all(job.sources, encoder.receipts)
+    results = SourcePlanner(job.recipe, work, used).take_all(job.sources, encoder.receipts)
     work.progress.begin("plan")
     planned = plan_shards(job.recipe, job.row_length, job.tokenizer.pad, work, results)
     largest = max(planned.shards, key=lambda shard: shard.tokens)
@@ -137,6 +139,8 @@ def _why_no_train(recipe: Recipe, row_length: int | None, sources: Sequence[Sour
     train = sum(each.allocator.tokens["train"] for each in sources)
     if not counts.records:
         why = "The input holds no documents: check source.path"
+    elif counts.dropped[USED_BEFORE] and not train:
+        why = "The outputs of `after` already hold every document that validation leaves: add new input"
     elif not counts.documents:
         why = "Check the source's columns and source.filter"
     elif row_length and 0 < train < row_length:

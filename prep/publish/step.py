@@ -146,6 +146,7 @@ def _describe_run(job: Job) -> Json:
         "execution": asdict(job.execution) | {"output_uri": job.output.uri},
         **_paths(job.recipe.source),
         "mixture": {each.name: _paths(each.source) for each in job.recipe.mixture},
+        **({"after": [storage.shown(each.uri) for each in job.earlier]} if job.earlier else {}),
         "passed_over": ignored[:MOST_IGNORED_FILES_LISTED],
         "input_versions": job.identity.versions,
         "input_files": [

@@ -143,6 +143,9 @@ def _main_settings(manifest: Manifest) -> Iterator[tuple[str, str]]:
         dedup = recipe.dedup
         bands = f", {dedup.bands} bands of {dedup.rows}, word {dedup.ngram}-grams"
         yield "De-duplication", dedup.mode + (bands if dedup.mode == "minhash" else "")
+        if earlier := manifest.input.get("after"):
+            held = plural(sum(each["documents"] for each in earlier), "document")
+            yield "After", f"{plural(len(earlier), 'earlier output')}, with {held}"
         key = next(iter(split_rule(split).keys), None)
         yield "Split", split.mode + (f", {key} = {getattr(split, key):,}" if key else "")
         budgets = [

@@ -9,10 +9,12 @@ from itertools import chain, islice
 from prep.filenames import COPY_NAMES, MANIFEST, RUN
 from prep.fingerprint import fingerprint
 from prep.loader.originals import FROM_OUTPUT
+from prep.numerals import plural
 from prep.output.manifest import Json, Manifest
 from prep.output.stored_recipe import NOT_SET, changed_settings, store_recipe
 from prep.recipe import Recipe
 from prep.resolve.sources import ResolvedSource
+from prep.shape.earlier import UsedOutput
 from prep.sources.files import OUTPUT_FORMAT
 from prep.tokenizer.spec import TokenizerSpec
 
@@ -38,6 +40,7 @@ class Identity:
         sources: Sequence[ResolvedSource],
         tokenizer: TokenizerSpec,
         trained_on: str | None,
+        earlier: Sequence[UsedOutput],
     ) -> "Identity":
         pinned = {source.name: source.settings for source in sources}
         mixture = tuple(replace(each, source=pinned[each.name]) for each in recipe.mixture)
@@ -63,7 +66,10 @@ class Identity:
         }
         versions = [file.entry.version for source in sources for file in source.input.files]
         hashes = {name: hashlib.sha256(data).hexdigest() for name, data in tokenizer.files.items()}
-        return cls(stored, {"commits": commits or None, "files": files}, about_tokenizer, versions, hashes)
+        after = {"after": [each.identity for each in earlier]} if earlier else {}
+        return cls(
+            stored, {"commits": commits or None, "files": files, **after}, about_tokenizer, versions, hashes
+        )
 
     @property
     def fingerprint(self) -> str:
@@ -96,6 +102,7 @@ class Identity:
             for stored in manifest.files:
                 if self.tokenizer_files.get(stored.name, stored.sha256) != stored.sha256:
                     yield f"{stored.name} has changed"
+        yield from _changed_outputs(manifest.input.get("after", []), self.input.get("after", []))
         then, now = manifest.input["files"], self.input["files"]
         if then != now:
             yield from list(_changed_files(then, now)) or ["the input files are in another order"]
@@ -110,6 +117,15 @@ def _describe_change(key: str, old: str, new: str) -> str:
     if transform := re.fullmatch(r"(.+\.transforms\.[^.]+)\.code", key):
         return f"{transform[1]} has changed: its code, or a value, file or library that it uses"
     return f"{key} was {old}, and is {new}"
+
+
+def _changed_outputs(then: list[Json], now: list[Json]) -> Iterator[str]:
+    if len(then) != len(now):
+        yield f"after listed {plural(len(then), 'output')}, and lists {len(now)}"
+        return
+    for number, (old, new) in enumerate(zip(then, now, strict=True)):
+        if old != new:
+            yield f"after[{number}] is another output than it was, or has been made anew"
 
 
 def _changed_files(then: list[Json], now: list[Json]) -> Iterator[str]:

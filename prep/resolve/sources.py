@@ -37,7 +37,7 @@ class ResolvedSource:
     may_stop_early: bool
     """Whether the budget can end the reading before the input ends."""
     signatures: tuple[Transform, ...]
-    """They add the key columns that de-duplication compares."""
+    """They add the key columns that de-duplication and `after` compare."""
     has_fixed_validation: bool = False
     """Whether its validation is whole documents, which are chosen before any source's train."""
     trains: bool = True
@@ -48,6 +48,10 @@ class ResolvedSource:
     @property
     def tokenizes(self) -> bool:
         return not self.shards or self.settings.decode
+
+    def with_signatures(self, more: Sequence[Transform]) -> "ResolvedSource":
+        new = (each for each in more if each not in self.signatures)
+        return replace(self, signatures=(*self.signatures, *new))
 
     @property
     def key(self) -> str:

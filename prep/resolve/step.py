@@ -24,19 +24,26 @@ from prep.output.lease import Lease
 from prep.output.manifest import Manifest, read_json
 from prep.output.names import ShardNames
 from prep.output.trainers import Outline, check_trainers, unsuitable_settings
-from prep.parts.funnel import BUDGET, DEDUP, PACK
+from prep.parts.funnel import AFTER, BUDGET, DEDUP, PACK
 from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
+from prep.parts.workspace import Workspace
 from prep.recipe import Execution, Recipe, SplitName
 from prep.resolve.checks import check_recipe
+from prep.resolve.earlier import resolve_earlier
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
 from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
+from prep.shape.after import UsedDocuments, with_the_jobs_ids
+from prep.shape.dedup import corpus_filter
+from prep.shape.earlier import UsedOutput
 from prep.shape.packing import PACKERS, row_fill
 from prep.tokenizer.load import EnginePlan, prepare_engine
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms import Transform
 from prep.transforms.classifier.store import is_in_store, locate_scores
+from prep.transforms.hashes import TextHash
 
 UNBOUNDED_MAX_LENGTH = 1_000_000
 """Tokenizers with no real limit state a huge `model_max_length`."""
@@ -59,6 +66,8 @@ class Job:
     lease: Lease
     scratch: Scratch
     scores_uri: str
+    earlier: Sequence[UsedOutput]
+    """The outputs of `after`."""
 
     @cached_property
     def engine(self) -> EnginePlan:
@@ -90,11 +99,20 @@ class Job:
     def later_steps(self, source: ResolvedSource) -> list[str]:
         """Name the steps after the tokenizer that may drop documents of this source."""
         applies = {
-            DEDUP: bool(source.signatures),
+            AFTER: bool(self.earlier),
+            DEDUP: bool(corpus_filter(self.recipe.dedup)),
             BUDGET: bool(source.budget.tokens or source.budget.train_tokens),
             PACK: PACKERS[self.recipe.pack.mode].drops_documents,
         }
         return [step for step in applies if applies[step]]
+
+    def read_earlier_outputs(self, work: Workspace) -> UsedDocuments | None:
+        if not self.earlier or not self.sources:
+            return None
+        return UsedDocuments(work, self.earlier, self.recipe, self.tokenizer, self.execution.engine)
+
+    def with_signatures(self, more: Sequence[Transform]) -> "Job":
+        return replace(self, sources=[source.with_signatures(more) for source in self.sources])
 
     def finished(self) -> Manifest | None:
         """Return the manifest if the job is already done. Raise if it would replace anything unasked."""
@@ -139,6 +157,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         # A job that writes beside its input must find the same input when it runs again.
         return {} if folder == output.uri else OutputFolder(folder).as_input()
 
+    earlier = resolve_earlier(recipe.after, output.uri)
     sources = resolve_sources(recipe, find_outputs, find_shards)
     if recipe.tokenizer.name is None:
         from prep.resolve.training import trained_tokenizer  # It loads the compiler.
@@ -148,6 +167,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
         recipe, trained_on = replace(recipe, tokenizer=settings), None
         sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier):
+        # A signature also tells a source of tokens to decode them, which its parts' names must know by now.
+        sources = [source.with_signatures([TextHash()]) for source in sources]
     dtype = _dtype(recipe, tokenizer)
     has_val = split_rule(recipe.split).makes_validation or any(
         file.split == "val" for each in sources for file in each.input.files
@@ -168,11 +190,12 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         dtype,
         _row_length(recipe, tokenizer),
         mask_size,
-        Identity.of(recipe, sources, tokenizer, trained_on),
+        Identity.of(recipe, sources, tokenizer, trained_on, earlier),
         output,
         Lease.new(output.uri),
         scratch,
         scores_uri,
+        earlier,
     )
 
 

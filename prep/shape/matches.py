@@ -214,7 +214,8 @@ def drop_copies(
         verdicts = verdicts.append_column("reason", pc.if_else(is_exact, DUPLICATE, NEAR_DUPLICATE))
         for at, part, cut in group.divide(work, copies):
             names[at] = work.name("dedup", key, group.positions[at])
-            records = _dropping(part.records, copies[cut] - group.positions[at], verdicts[cut])
+            records = dropping(DEDUP, part.records, copies[cut] - group.positions[at], verdicts[cut])
+            records = records.select([name for name in records.column_names if name != BANDS])
             part.store_with_table(work.scratch.part(names[at]), records)
         return names
 
@@ -249,19 +250,21 @@ def _described(work: Workspace, group: Group, originals: Int64s, matches: pa.Tab
     return known.take(pc.index_in(originals, pa.array(np.concatenate([own, named["original"]]))))
 
 
-def _dropping(records: pa.Table, copies: Int64s, verdicts: pa.Table) -> pa.Table:
-    is_copy = np.zeros(len(records), bool)
-    is_copy[copies] = True
-    verdicts = verdicts.take(pa.array(np.cumsum(is_copy) - 1, mask=~is_copy))
+def dropping(step: str, records: pa.Table, which: Int64s, verdicts: pa.Table) -> pa.Table:
+    """Drop these documents of a part. `verdicts` has their `reason` and `detail`, and may add columns."""
+    is_dropped = np.zeros(len(records), bool)
+    is_dropped[which] = True
+    verdicts = verdicts.take(pa.array(np.cumsum(is_dropped) - 1, mask=~is_dropped))
     counted = ("tokens", "text_bytes", *notes_of(records))
     columns = {
-        **{name: pc.if_else(is_copy, 0, records[name]) for name in counted},
+        **{name: pc.if_else(is_dropped, 0, records[name]) for name in counted},
+        **{name: verdicts[name] for name in verdicts.column_names},
         **{name: pc.coalesce(verdicts[name], records[name]) for name in ("reason", "detail")},
-        **{name: verdicts[name] for name in (ORIGINAL_PART, ORIGINAL_RECORD)},
-        **dropped_by(DEDUP, records, is_copy),
-        "start": offsets_of(np.asarray(records["tokens"]))[:-1],
+        **dropped_by(step, records, is_dropped),
     }
-    return with_columns(records.select([name for name in records.column_names if name != BANDS]), columns)
+    if "start" not in records.column_names:
+        columns["start"] = offsets_of(np.asarray(records["tokens"]))[:-1]
+    return with_columns(records, columns)
 
 
 def _groups_of(positions: Int64s, group_positions: Int64s) -> NDArray[np.uint32]:

@@ -24,7 +24,7 @@ class TextHash(Transform):
 
     def load(self) -> Callable[[Records], Records]:
         def add_hashes(records: Records) -> Records:
-            hashes = _hashes(one_array(records["text"]))
+            hashes = hashes_of(one_array(records["text"]))
             return with_columns(records, {HASH_HIGH: hashes[:, 0], HASH_LOW: hashes[:, 1]})
 
         return add_hashes
@@ -65,14 +65,17 @@ class GroupHash(Transform):
     def load(self) -> Callable[[Records], Records]:
         def add_group(records: Records) -> Records:
             labels = one_array(records[self.reads[0].field].cast(pa.large_string()))
-            groups = np.where(flags(labels.is_valid()), _hashes(labels)[:, 0], np.asarray(records[HASH_HIGH]))
+            groups = np.where(
+                flags(labels.is_valid()), hashes_of(labels)[:, 0], np.asarray(records[HASH_HIGH])
+            )
             return with_columns(records, {GROUP: groups})
 
         return add_group
 
 
-def _hashes(texts: pa.LargeStringArray) -> NDArray[np.uint64]:
+def hashes_of(texts: pa.LargeStringArray | pa.LargeBinaryArray, seed: int = 0) -> NDArray[np.uint64]:
+    """Return the two halves of each one's 128-bit hash."""
     offsets, data = string_buffers(texts)
     view, bounds = data.data, offsets.tolist()
-    digests = b"".join(xxh3_128_digest(view[start:stop]) for start, stop in pairwise(bounds))
+    digests = b"".join(xxh3_128_digest(view[start:stop], seed) for start, stop in pairwise(bounds))
     return np.frombuffer(digests, ">u8").astype(np.uint64).reshape(-1, 2)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from prep.arrays import with_columns
 from prep.errors import UserError
-from prep.parts.funnel import BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
+from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
 from prep.recipe import Filter, Source, Template
 from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
 from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds, allowed_cpus
@@ -38,6 +38,7 @@ OWN_STEPS = {
     NORMALIZE,
     SECOND_FILTER,
     TOKENIZE,
+    AFTER,
     DEDUP,
     BUDGET,
     PACK,

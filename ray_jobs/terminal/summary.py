@@ -160,6 +160,10 @@ def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
     yield "sample", f"{sample}; {sample.text_bytes / max(1, sample.tokens):.2f} bytes per token"
     if math.isfinite(estimate.input_tokens):
         yield "available", f"about {count(estimate.input_tokens)} tokens"
+    if job.earlier:
+        held = plural(sum(each.manifest.documents["kept"] for each in job.earlier), "document")
+        used = count(sum(each.used_before for each in estimate.sources))
+        yield "after", f"{plural(len(job.earlier), 'output')} with {held}; used_before: about {used} tokens"
     if job.recipe.dedup.mode != "none":
         yield "duplicates", "not estimated: a sample cannot tell"
     if not math.isfinite(estimate.shard_bytes):

@@ -1,0 +1,244 @@
+"""The earlier outputs of `after`, and the tasks that turn their documents into keys.
+
+Decoding does not always give back the text, since a tokenizer may normalize it. So a document is known by a
+hash of what is stored: its ids, or in a text output its text. A new document is brought into that same form.
+MinHash's bands ignore such differences, and are taken from the decoded text.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from prep.arrays import (
+    Flags,
+    Int64s,
+    as_binary,
+    concat,
+    flags,
+    from_binary,
+    offsets_of,
+    one_array,
+    with_columns,
+)
+from prep.filenames import SAVED_SENTENCEPIECE, SAVED_TOKENIZER
+from prep.fingerprint import fingerprint
+from prep.formats.text import TextFormat
+from prep.loader.documents import DocumentScan
+from prep.loader.files import ListedFiles
+from prep.loader.index import open_shard_index
+from prep.output.index import index_names
+from prep.output.manifest import Json, Manifest
+from prep.parts.workspace import Workspace
+from prep.shape.cut_documents import CutDocument, DocumentIds
+from prep.shape.exchange import BUCKET, bucket_of
+from prep.shape.matches import KEYS, first_numbers
+from prep.transforms.hashes import BANDS, MinHash, hashes_of
+
+TOKENS_IN_A_TASK, DOCUMENTS_IN_A_TASK = 1 << 25, 1 << 17
+"""These decide stored bytes: a cut document is compared with the others of its task."""
+TOKENIZER_FILES = SAVED_TOKENIZER, SAVED_SENTENCEPIECE
+CUT = "cut"
+"""In the exchange, a row with this column describes a cut document in JSON, and is no key."""
+
+MATCHES = SAME, PIECE, NEAR = ("same", "cut", "near")
+_HOLDER_SHIFT, _MATCH_SHIFT = 44, 60
+ONLY_VALIDATED = 1 << 62
+NOT_USED = np.iinfo(np.int64).max
+
+
+def rank_of(in_train: Flags, match: str, holders: Int64s, documents: Int64s) -> Int64s:
+    """Pack what is known of a used document into one number. Of a new document's matches, the least counts.
+
+    So being trained on comes before being validated on, and the same text before a near copy. A holder is
+    one source of one earlier output.
+    """
+    use = np.where(in_train, 0, ONLY_VALIDATED) | MATCHES.index(match) << _MATCH_SHIFT
+    ranks: Int64s = use | holders << _HOLDER_SHIFT | documents
+    return ranks
+
+
+def describe_ranks(ranks: Int64s, holders: Sequence[tuple[int, str | None]]) -> pa.StringArray:
+    """Undo `rank_of`, and return JSON for the `detail` of dropped records."""
+
+    def opening(rank: int) -> bytes:
+        output, source = holders[rank % (1 << _MATCH_SHIFT) >> _HOLDER_SHIFT]
+        split, match = (
+            "val" if rank >= ONLY_VALIDATED else "train",
+            MATCHES[rank % ONLY_VALIDATED >> _MATCH_SHIFT],
+        )
+        known = {"output": output, "split": split, "match": match} | ({"source": source} if source else {})
+        return orjson.dumps(known | {"document": 0}).removesuffix(b"0}")
+
+    documents = ranks % (1 << _HOLDER_SHIFT)
+    kinds, which = np.unique(ranks - documents, return_inverse=True)
+    openings = pa.array(map(opening, kinds.tolist()), pa.string()).take(which)
+    return pc.binary_join_element_wise(openings, pa.array(documents).cast(pa.string()), "}", "")
+
+
+@dataclass(frozen=True)
+class UsedOutput:
+    uri: str
+    manifest: Manifest
+
+    @cached_property
+    def files(self) -> ListedFiles:
+        return ListedFiles(self.uri, self.manifest)
+
+    @property
+    def holds_text(self) -> bool:
+        return isinstance(self.files.format(), TextFormat)
+
+    @property
+    def sources(self) -> list[str | None]:
+        return [*self.manifest.sources] or [None]
+
+    @property
+    def compared_files(self) -> list[str]:
+        """The names of the files that say which documents it holds."""
+        names = index_names(self.manifest)
+        return [*names, *names.values(), *self._tokenizer_files]
+
+    @property
+    def identity(self) -> Json:
+        """What the new manifest says of it. That is the same wherever it is stored."""
+        hashes = [self.files[name].record.sha256 for name in self.compared_files]
+        return {"fingerprint": fingerprint(hashes), "documents": self.manifest.documents["kept"]}
+
+    @property
+    def tokenizer_key(self) -> str:
+        return fingerprint([self.files[name].record.sha256 for name in self._tokenizer_files])
+
+    @property
+    def _tokenizer_files(self) -> list[str]:
+        return [name for name in TOKENIZER_FILES if name in self.files.records]
+
+
+def hash_ids(documents: DocumentIds, tokenizer_key: str) -> NDArray[np.uint64]:
+    """Return two halves of a hash for each document. The same ids of another tokenizer give another."""
+    return hashes_of(as_binary(documents.tokens, offsets_of(documents.lengths)), int(tokenizer_key[:16], 16))
+
+
+def ids_in(documents: pa.LargeBinaryArray, dtype: str) -> DocumentIds:
+    tokens = from_binary(documents, np.dtype(dtype))
+    lengths = np.asarray(pc.binary_length(documents)) // tokens.itemsize
+    return DocumentIds(tokens.astype(np.uint32, copy=False), lengths)
+
+
+def band_keys(bands: pa.ChunkedArray, numbers: Int64s) -> pa.Table:
+    """Return a key for each band of each document, with that document's number."""
+    count = bands.type.list_size
+    high = np.asarray(one_array(bands).flatten())
+    low = np.tile(np.arange(1, count + 1, dtype=np.uint64), len(numbers))
+    return pa.table([high, low, np.repeat(numbers, count)], KEYS).filter(high != 0)  # A short text has none.
+
+
+class KeyReader:
+    """The task that reads some of one earlier output's documents, and gives their keys to the exchange."""
+
+    def __init__(self, output: UsedOutput, first_holder: int, minhash: MinHash | None, buckets: int) -> None:
+        self._file_sizes = {
+            (each["source"], each["name"]): each["bytes"] for each in output.manifest.input["files"]
+        }
+        # Every task gets this object, and the list of input files is the largest part of a manifest.
+        self._output = UsedOutput(output.uri, replace(output.manifest, input={}))
+        self._first_holder, self._minhash, self._bucket_count = first_holder, minhash, buckets
+        self._scan = None if output.holds_text else DocumentScan(output.uri, self._output.manifest)
+
+    def tasks(self) -> list[tuple[int, int]]:
+        """Return ranges of the output's tokens. For a text output, they are ranges of one shard each."""
+        manifest = self._output.manifest
+        if not self._scan:
+            return [(number, number + 1) for number in range(len(manifest.shards()))]
+        self._scan.prepare()
+        tokens, documents = manifest.tokens(), manifest.documents["kept"]
+        count = math.ceil(max(tokens / TOKENS_IN_A_TASK, documents / DOCUMENTS_IN_A_TASK))
+        return [(tokens * at // count, tokens * (at + 1) // count) for at in range(count)]
+
+    def __call__(self, _: Workspace, item: tuple[int, int, int]) -> pa.Table:
+        """The item is the output's place in `after`, which names the task's file, and one of the ranges."""
+        task, cuts = item[1:], list[CutDocument]()
+        found = self._keys_of_ids(self._scan, task, cuts) if self._scan else self._keys_of_text(task[0])
+        keys = concat([KEYS.empty_table(), *found])
+        keys = keys.filter(first_numbers(keys) == np.asarray(keys["number"]))
+        if self._scan and any(cut.is_distinctive for cut in cuts):
+            cuts = _compared_with_others(cuts, self._whole_documents(self._scan, task))
+        described = [orjson.dumps([self._output.tokenizer_key, cut]) for cut in cuts]
+        rows = [
+            with_columns(keys, {BUCKET: bucket_of(np.asarray(keys["high"]), self._bucket_count)}),
+            pa.table({CUT: pa.array(described, pa.binary()), BUCKET: np.zeros(len(cuts), np.uint32)}),
+        ]
+        return concat(rows)
+
+    def _keys_of_ids(
+        self, scan: DocumentScan, task: tuple[int, int], cuts: list[CutDocument]
+    ) -> Iterator[pa.Table]:
+        """Also add the cut documents to `cuts`."""
+        output, dtype = self._output, self._output.manifest.dtype
+        decoder = None
+        if self._minhash:
+            from prep.loader.decoding import Decoder  # It loads `tokenizers`.
+
+            decoder = Decoder.of(output.uri, output.manifest)
+        for scanned in scan.read(*task):
+            documents = scanned.filter(~flags(scanned["is_repeat"]))
+            ids, is_whole = scan.frame.strip(one_array(documents["ids"]), dtype), flags(documents["is_whole"])
+            # Without an end token, a document that may have been cut may just as well be whole.
+            may_be_whole = is_whole | (np.asarray(documents["document_offset"]) == 0) & (not scan.frame.after)
+            hashes = hash_ids(ids_in(ids, dtype), output.tokenizer_key)
+            yield self._hash_keys(hashes, documents).filter(may_be_whole)
+            if decoder:
+                yield from self._band_keys(decoder.decode_many(ids, dtype), documents)
+            cut = documents.filter(~is_whole)
+            for document, rank in zip(cut.to_pylist(), self._ranks(cut, PIECE).tolist(), strict=True):
+                size = self._file_sizes.get((document["source"], document["file"]))
+                cuts.append(CutDocument.of(document, dtype, scan.frame, rank, size))
+
+    def _whole_documents(self, scan: DocumentScan, task: tuple[int, int]) -> Iterator[DocumentIds]:
+        dtype = self._output.manifest.dtype
+        for documents in scan.read(*task):
+            yield ids_in(
+                scan.frame.strip(one_array(documents["ids"]).filter(flags(documents["is_whole"])), dtype),
+                dtype,
+            )
+
+    def _keys_of_text(self, number: int) -> Iterator[pa.Table]:
+        files = self._output.files
+        name, index_name = list(index_names(files.manifest).items())[number]
+        shard, format_ = files[name], files.format()
+        assert isinstance(format_, TextFormat)
+        with open_shard_index(files[index_name].uri) as index:
+            rows = concat(list(index.read("source", "document")))
+        rows = with_columns(rows, {"in_train": np.full(len(rows), shard.record.split == "train")})
+        with shard.decoding():
+            for stored in format_.read(shard):
+                documents, rows = rows[: len(stored)], rows[len(stored) :]
+                texts = one_array(stored["text"].cast(pa.large_string()))
+                yield self._hash_keys(hashes_of(texts), documents)
+                yield from self._band_keys(texts, documents)
+
+    def _hash_keys(self, hashes: NDArray[np.uint64], documents: pa.Table) -> pa.Table:
+        return pa.table([hashes[:, 0], hashes[:, 1], self._ranks(documents, SAME)], KEYS)
+
+    def _band_keys(self, texts: pa.LargeStringArray, documents: pa.Table) -> Iterator[pa.Table]:
+        if self._minhash and len(texts):
+            signed = self._minhash.load()(pa.table({"text": texts, "reason": pa.nulls(len(texts))}))
+            yield band_keys(signed[BANDS], self._ranks(documents, NEAR))
+
+    def _ranks(self, documents: pa.Table, match: str) -> Int64s:
+        sources = pc.index_in(documents["source"], pa.array(self._output.sources, pa.string()))
+        holders = self._first_holder + np.asarray(sources, np.int64)
+        return rank_of(flags(documents["in_train"]), match, holders, np.asarray(documents["document"]))
+
+
+def _compared_with_others(cuts: list[CutDocument], others: Iterator[DocumentIds]) -> list[CutDocument]:
+    """A piece that another document contains too does not tell the two apart."""
+    for documents in others:
+        cuts = [replace(cut, is_distinctive=False) if len(cut.find_in(documents)) else cut for cut in cuts]
+    return cuts
