@@ -143,9 +143,9 @@ def length_reader(uri: str, manifest: Manifest) -> Callable[[FileRecord], Iterat
 class SplitIndex:
     """The index files of one split's shards."""
 
-    def __init__(self, uri: str, manifest: Manifest, split: SplitName) -> None:
-        self._arguments = uri, manifest, split
-        self.shards, self._is_mixture = manifest.shards(split), bool(manifest.sources)
+    def __init__(self, uri: str, manifest: Manifest, split: SplitName, source: str | None = None) -> None:
+        self._arguments = uri, manifest, split, source
+        self.shards, self._is_mixture = manifest.shards(split, source), bool(manifest.sources)
         self.starts = shard_starts(self.shards)
         self._files, self._names = ListedFiles(uri, manifest), index_names(manifest)
         self._shard = lru_cache(FOOTERS_KEPT)(self._open)

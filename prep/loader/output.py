@@ -33,11 +33,13 @@ SHARDS_KEPT_OPEN = 16_384
 class TokenArray:
     """Supports `len`, indexing and slicing, like an array. It reads only from a slice's start to its stop."""
 
-    def __init__(self, uri: str, manifest: Manifest, split: SplitName) -> None:
+    def __init__(self, uri: str, manifest: Manifest, split: SplitName, source: str | None = None) -> None:
         check_split(uri, manifest, split)
-        self._arguments = uri, manifest, split
+        if source is not None:
+            _check_own_file(uri, manifest, split, source)
+        self._arguments = uri, manifest, split, source
         self._is_remote = bool(storage.scheme_of(uri))
-        files, shards = ListedFiles(uri, manifest), manifest.shards(split)
+        files, shards = ListedFiles(uri, manifest), manifest.shards(split, source)
         files.token_format()  # Refuse an output of text now, and not at the first read.
         self._starts = shard_starts(shards)
         self._shard = lru_cache(SHARDS_KEPT_OPEN)(lambda number: _shard_tokens(files, shards[number]))
@@ -49,8 +51,9 @@ class TokenArray:
         return type(self), self._arguments
 
     def __repr__(self) -> str:
-        uri, _, split = self._arguments
-        return f"<{len(self):,} {self.dtype} tokens of {split} in {storage.shown(uri)}>"
+        uri, _, split, source = self._arguments
+        what = split if source is None else f"{source}'s {split}"
+        return f"<{len(self):,} {self.dtype} tokens of {what} in {storage.shown(uri)}>"
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -148,7 +151,7 @@ class Output:
         """The splits that have tokens."""
         self._tokens = cache(partial(TokenArray, uri, manifest))
         self._index = cache(partial(SplitIndex, uri, manifest))
-        self._documents = cache(lambda split: Documents(self._tokens(split), self._index(split)))
+        self._documents = cache(lambda *which: Documents(self._tokens(*which), self._index(*which)))
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._uri, self._manifest)
@@ -161,20 +164,23 @@ class Output:
         """So it can be given wherever an output's folder is: to `verify`, to `Windows`, or to another job."""
         return self._uri
 
-    def tokens(self, split: SplitName = "train") -> TokenArray:
-        """Return a split's shards, end to end, as one read-only array."""
-        return self._tokens(split)
+    def tokens(self, split: SplitName = "train", *, source: str | None = None) -> TokenArray:
+        """Return a split's shards, end to end, as one read-only array.
 
-    def documents(self, split: SplitName = "train") -> Documents:
+        `source` chooses one source's validation file, if `output.val_name` gave each source its own.
+        """
+        return self._tokens(split, source)
+
+    def documents(self, split: SplitName = "train", *, source: str | None = None) -> Documents:
         """Return a split's documents, as a sequence of arrays."""
-        return self._documents(split)
+        return self._documents(split, source)
 
     def locate(self, position: SupportsIndex, split: SplitName = "train") -> Location | None:
         """Find the document that holds a token, and its source. None if the token is padding."""
         at = operator.index(position)
         check_split(self._uri, self._manifest, split)
         check_position(at, self._manifest.tokens(split), split)
-        return next(iter(self._index(split).between(at, at + 1)), None)
+        return next(iter(self._index(split, None).between(at, at + 1)), None)
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
         """Decode ids with the output's own tokenizer. The text includes special tokens."""
@@ -248,6 +254,17 @@ def check_split(uri: str, manifest: Manifest, split: SplitName) -> None:
     if split not in (present := _splits_of(manifest)):
         remedy = f"Choose {' or '.join(present)}." if present else "It was made without any input."
         raise UserError(f"{storage.shown(uri)} has no tokens in the split {split!r}. {remedy}")
+
+
+def _check_own_file(uri: str, manifest: Manifest, split: SplitName, source: str) -> None:
+    if split != "val" or not manifest.val_files:
+        raise UserError(
+            f"In {storage.shown(uri)}, the sources have no {split} files of their own. Read one source with "
+            "Windows(source=...). For validation, output.val_name={source} writes such files."
+        )
+    if source not in manifest.val_files:
+        choices = ", ".join(manifest.val_files)
+        raise UserError(f"{storage.shown(uri)} has no validation of {source!r}. Choose one of {choices}.")
 
 
 def check_position(position: int, tokens: int, split: SplitName) -> None:

@@ -116,8 +116,17 @@ class Manifest:
     def format(self) -> str:
         return self.recipe.output.format
 
-    def shards(self, split: SplitName | None = None) -> list[FileRecord]:
-        return [file for file in self.files if file.split and split in (None, file.split)]
+    def shards(self, split: SplitName | None = None, source: str | None = None) -> list[FileRecord]:
+        """With `source`, return only that source's own validation file."""
+        shards = [file for file in self.files if file.split and split in (None, file.split)]
+        return (
+            shards if source is None else [each for each in shards if each.name == self.val_files.get(source)]
+        )
+
+    @property
+    def val_files(self) -> dict[str, str]:
+        """The name of each source's own validation file."""
+        return {name: each["val_file"] for name, each in self.sources.items() if "val_file" in each}
 
     def tokens(self, split: SplitName | None = None) -> int:
         return sum(shard.tokens or 0 for shard in self.shards(split))

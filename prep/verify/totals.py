@@ -181,7 +181,7 @@ def _wrong_validation(manifest: Manifest, source: str, indexed: IndexTotals) -> 
         return f"it allows {source} {most:,} val tokens, and the index has {indexed.tokens:,}"
     if own_files := ShardNames.of(manifest.recipe).val_files:
         expected = own_files.get(source) if indexed.tokens else None
-        if (stated := manifest.sources[source].get("val_file")) != expected:
+        if (stated := manifest.val_files.get(source)) != expected:
             return f"it gives {source} the validation file {stated}, and not {expected}"
         names = list(index_names(manifest))
         for shard in (indexed.first_shard, indexed.last_fragment[0]) if expected else ():

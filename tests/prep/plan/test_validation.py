@@ -1,7 +1,9 @@
 """A mixture's validation that stays the same, its file for each source, and a weight of 0."""
 
 import json
+import pickle
 
+import numpy as np
 import pytest
 
 import shardmill as api
@@ -77,7 +79,15 @@ def test_each_source_has_a_validation_file(tmp_path, settings):
         for name, most in {"web": 300, "books": 250}.items():
             tokens = byte_tokens(first_documents(texts[name], most))
             tokens = tokens[: len(tokens) - len(tokens) % (output.manifest["row_length"] or 1)]
-            assert output.shard(files[name]) == tokens
+            opened = pickle.loads(pickle.dumps(api.open(output.folder).documents("val", source=name)))
+            assert output.shard(files[name]) == tokens == np.concatenate(list(opened)).tolist()
+            assert api.open(output.folder).tokens("val", source=name)[:].tolist() == tokens
+        for split, said in {
+            "val": "Choose one of web, books",
+            "train": "no train files of their own",
+        }.items():
+            with pytest.raises(api.UserError, match=said):
+                api.open(output.folder).tokens(split, source="code")
     api.verify(output.folder)
     assert "already done" in mixed(tmp_path, "out", (1, 1, 1), *settings, val_tokens=(300, 0, 250)).result.err
     planned = mixing(
