@@ -15,6 +15,7 @@ STEP_TITLES = {
     "mix": "Mixing",
     "pack": "Packing",
     "plan": "Planning",
+    "check": "Checking the input shards",
     "write": "Writing shards",
     "dropped": "Listing dropped records",
     "mask": "Building the mask",

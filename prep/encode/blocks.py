@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s, concat, regroup, with_columns
-from prep.encode.documents import DocumentEncoder, EncodedRecords
+from prep.encode.documents import EncodedRecords
+from prep.encode.sources import Encode, LoadEngine, PartSource, Read
 from prep.encode.texts import TextKeeping
 from prep.fingerprint import fingerprint, permutation
 from prep.layout.splits import SplitRule
@@ -21,15 +22,13 @@ from prep.parts.payload import DamagedPartError
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
 from prep.recipe import Shuffle
-from prep.records import KEY_PREFIX, RECORD_PREFIX, columns_under, is_kept
+from prep.records import IDS, KEY_PREFIX, RECORD_PREFIX, columns_under, is_kept
 from prep.runner import Client
-from prep.sources import readers
 from prep.sources.blocks import Block
 from prep.sources.records import BATCH_BYTES
 from prep.threads import check_cancelled
-from prep.tokenizer.engine import Engine
-from prep.tokenizer.load import EnginePlan, load_engine
-from prep.tokenizer.spec import Definition, TokenizerSpec
+from prep.tokenizer.load import load_engine
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
 from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline, naming_record
@@ -54,7 +53,7 @@ class Encoding:
     pipeline: TransformPipeline
     shuffle: Shuffle
     tokenizer: TokenizerSpec
-    engine: EnginePlan
+    source: PartSource
     rule: SplitRule
     """It makes the receipts, and has no effect on the parts."""
     signatures: tuple[Transform, ...]
@@ -73,6 +72,7 @@ class Encoding:
             self.shuffle.seed if self.shuffle.mode == "block" else None,
             (tokenizer.definition.sha256, tokenizer.before, tokenizer.after, tokenizer.special_text),
             self.texts,
+            *self.source.identity,
         )
 
     def key(self, block: Block) -> str:
@@ -94,7 +94,7 @@ class BlockEncoder:
         encoding: Encoding,
         work: Workspace,
         client: Client | None = None,
-        load_engine: Callable[[Definition, EnginePlan], Engine] = load_engine,
+        load_engine: LoadEngine = load_engine,
     ) -> None:
         self._encoding, self._work, self._load_engine = encoding, work, load_engine
         self._scorer = Scorer(client, encoding.scores_uri) if client else None
@@ -103,13 +103,15 @@ class BlockEncoder:
 
     @cached_property
     def _transform(self) -> Callable[[pa.Table], pa.Table]:
-        return self._encoding.pipeline.load(self._tracer, self._scorer)
+        return self._encoding.source.load_transform(self._tracer, self._scorer)
 
     @cached_property
-    def _encode_documents(self) -> DocumentEncoder:
-        tokenizer = self._encoding.tokenizer
-        engine = self._load_engine(tokenizer.definition, self._encoding.engine)
-        return DocumentEncoder(tokenizer, engine, self._encoding.pipeline.source.filter)
+    def _read_slice(self) -> Read:
+        return self._encoding.source.load_reader()
+
+    @cached_property
+    def _encode_documents(self) -> Encode:
+        return self._encoding.source.load_encoder(self._load_engine)
 
     @cached_property
     def _sign(self) -> Callable[[pa.Table], pa.Table]:
@@ -166,7 +168,7 @@ class BlockEncoder:
         def tables() -> Iterator[pa.Table]:
             nonlocal rows, stored_bytes
             for piece in block.slices:
-                for batch in readers.read(piece, pipeline.request):
+                for batch in self._read_slice(piece):
                     check_cancelled()
                     rows, stored_bytes = batch.next_row, stored_bytes + batch.stored_bytes
                     yield batch.records
@@ -246,9 +248,7 @@ class BlockEncoder:
             return encode_traced(self._encode_documents, self._tracer, self._encoding.texts, records)
 
 
-def encode_traced(
-    encode: DocumentEncoder, tracer: Tracer, texts: TextKeeping, records: pa.Table
-) -> EncodedRecords:
+def encode_traced(encode: Encode, tracer: Tracer, texts: TextKeeping, records: pa.Table) -> EncodedRecords:
     with tracer.timing(TOKENIZE):
         encoded = encode(records)
     traced = tracer.follow(TOKENIZE, records, encoded.records)
@@ -259,7 +259,7 @@ def _was_made_from(part: Part, records: pa.Table | None) -> bool:
     """The user's code may read other data, and so give other documents than when the part was stored."""
     if records is None or len(records) != len(part.records):
         return records is None and not len(part.records)
-    sizes = np.where(is_kept(records), weights_of(records) - RECORD_WEIGHT, -1)
+    sizes = np.where(is_kept(records), _sizes_of(records["text"]), -1)
     return bool((sizes == np.asarray(part.records["text_bytes"]))[part.lengths > 0].all())
 
 
@@ -283,9 +283,12 @@ def estimate_parts(
 
 
 def weights_of(records: pa.Table) -> Int64s:
-    """What each record counts for when a block is cut into parts."""
-    sizes: Int64s = np.asarray(pc.fill_null(pc.binary_length(records["text"]), 0))
-    return sizes + RECORD_WEIGHT
+    """What each record counts for when a block is cut into parts. Copied ids count instead of text."""
+    return _sizes_of(records[IDS if IDS in records.column_names else "text"]) + RECORD_WEIGHT
+
+
+def _sizes_of(values: pa.ChunkedArray) -> Int64s:
+    return np.asarray(pc.fill_null(pc.binary_length(values), 0))
 
 
 def _whole_records(table: pa.Table) -> list[pa.Field]:

@@ -22,8 +22,9 @@ from prep.resolve.shards import TokenShards
 from prep.sources import readers
 from prep.sources.files import Slice
 from prep.sources.records import Batch
-from prep.tokenizer.load import EnginePlan, load_engine
-from prep.tokenizer.spec import TokenizerSpec
+from prep.tokenizer.engine import Engine
+from prep.tokenizer.load import EnginePlan
+from prep.tokenizer.spec import Definition, TokenizerSpec
 from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.tracing import Tracer, only
@@ -34,6 +35,7 @@ REASONS = {
 }
 """Why documents of token shards are dropped as they are read, with an explanation for the report."""
 Read = Callable[[Slice], Iterator[Batch]]
+LoadEngine = Callable[[Definition, EnginePlan], Engine]
 Encode = Callable[[Records], EncodedRecords]
 
 
@@ -48,7 +50,7 @@ class PartSource(Protocol):
 
     def load_transform(self, tracer: Tracer, scorer: Scorer | None) -> Callable[[Records], Records]: ...
 
-    def load_encoder(self) -> Encode: ...
+    def load_encoder(self, load_engine: LoadEngine) -> Encode: ...
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ class TextSource:
     def load_transform(self, tracer: Tracer, scorer: Scorer | None) -> Callable[[Records], Records]:
         return self.pipeline.load(tracer, scorer)
 
-    def load_encoder(self) -> Encode:
+    def load_encoder(self, load_engine: LoadEngine) -> Encode:
         engine = load_engine(self.tokenizer.definition, self.engine)
         return DocumentEncoder(self.tokenizer, engine, self.pipeline.source.filter)
 
@@ -104,7 +106,7 @@ class ShardSource:
             return self.pipeline.load(tracer, scorer)
         return partial(tracer.run, [(READ, lambda records: records)])
 
-    def load_encoder(self) -> Encode:
+    def load_encoder(self, load_engine: LoadEngine) -> Encode:
         return self._copy
 
     def _copy(self, records: Records) -> EncodedRecords:

@@ -10,6 +10,8 @@ from itertools import islice
 
 from prep.encode.blocks import BlockEncoder, Encoding
 from prep.encode.receipt_log import ReceiptLog
+from prep.encode.shard_hashes import check_hash, shards_to_check
+from prep.encode.sources import PartSource, ShardSource, TextSource
 from prep.encode.texts import TextKeeping
 from prep.errors import JobError, UserError
 from prep.parts.funnel import BUDGET
@@ -23,22 +25,35 @@ from prep.shape.dedup import BATCH_MARGIN
 from prep.sources.blocks import Block
 from prep.sources.row_numbers import describe_block
 from prep.tokenizer.load import load_engine
+from prep.tokenizer.spec import TokenizerSpec
 
 _Pool = Generator[BlockReceipt, int | None]
 
 
 def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
-    tokenizer = replace(job.tokenizer, files={})  # Workers need only its definition.
     return Encoding(
         source.pipeline,
         job.recipe.shuffle,
-        tokenizer,
-        job.engine,
+        _for_workers(job.tokenizer),
+        part_source(job, source),
         source.rule,
         source.signatures,
         text_keeping(job, source),
         job.scores_uri,
     )
+
+
+def part_source(job: Job, source: ResolvedSource) -> PartSource:
+    tokenizer = _for_workers(job.tokenizer)
+    shards = source.shards and replace(source.shards, outputs=(), originals=())
+    if shards and not source.tokenizes:
+        is_text_wanted = bool(source.signatures) or job.lists_dropped
+        return ShardSource(source.pipeline, tokenizer, shards, is_text_wanted)
+    return TextSource(source.pipeline, tokenizer, job.engine, shards)
+
+
+def _for_workers(tokenizer: TokenizerSpec) -> TokenizerSpec:
+    return replace(tokenizer, files={})  # They need only its definition.
 
 
 def text_keeping(job: Job, source: ResolvedSource) -> TextKeeping:
@@ -73,6 +88,7 @@ class Encoder:
         self._ends = {source.name: _expected_ends(source) for source in job.sources}
         self._read: dict[str | None, Counter[str]] = defaultdict(Counter)
         self._logs: dict[str | None, ReceiptLog] = {}
+        self._blocks_read = Counter[str | None]()
 
     def receipts(self, source: ResolvedSource, after: BlockReceipt | None) -> Generator[BlockReceipt]:
         """Yield a source's receipts in order: from its start, or from after one that was yielded before."""
@@ -88,6 +104,17 @@ class Encoder:
         with closing(self._pool([source], items)) as pool:
             for receipt in islice(pool, after.number + 1 if after else 0, None):
                 yield self._noted(source, receipt)
+
+    def check_stored_tokens(self) -> None:
+        """Call this once no more receipts are needed, and before any shard is written."""
+        files = {
+            file.uri: file
+            for source in self._job.sources
+            if source.shards
+            for file in shards_to_check(source.shards, source.blocks[: self._blocks_read[source.name]])
+        }
+        if files:
+            list(self._work.map("check", check_hash, list(files.values())))
 
     def _sharing_a_pool_with(self, source: ResolvedSource) -> list[ResolvedSource]:
         def kind_of_pool(each: ResolvedSource) -> object:
@@ -152,6 +179,7 @@ class Encoder:
     def _noted(self, source: ResolvedSource, receipt: BlockReceipt) -> BlockReceipt:
         self._show_progress(source, receipt)
         self._on_receipt()
+        self._blocks_read[source.name] = max(self._blocks_read[source.name], receipt.block + 1)
         return replace(receipt, seconds=None)  # A corpus filter may hold many receipts.
 
     def _show_progress(self, source: ResolvedSource, receipt: BlockReceipt) -> None:

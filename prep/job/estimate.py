@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, b
 
 
 def estimate(job: Job) -> Estimate:
-    engine = load_engine(job.tokenizer.definition, job.engine)
+    load_once = cache(load_engine)
     everything: list[EncodedRecords] = []
     warnings = list(moving_validation(job.recipe, job.sources))
     sources: list[SourceEstimate] = []
@@ -98,7 +99,7 @@ def estimate(job: Job) -> Estimate:
     input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
     for source in job.sources:
         with naming_source(source.name):
-            sampler = Sampler(job, source, engine)
+            sampler = Sampler(job, source, load_once)
             sample = [batch for split in SPLITS for batch in sampler.sample(split)]
         encoded = [batch.encoded for batch in sample]
         everything += encoded

@@ -9,8 +9,9 @@ from itertools import pairwise
 
 from prep.arrays import concat
 from prep.encode.blocks import encode_traced, weights_of
-from prep.encode.documents import DocumentEncoder, EncodedRecords
-from prep.encode.step import text_keeping
+from prep.encode.documents import EncodedRecords
+from prep.encode.sources import LoadEngine
+from prep.encode.step import part_source, text_keeping
 from prep.parts.funnel import READ
 from prep.recipe import SPLITS, SplitName
 from prep.records import Records
@@ -20,7 +21,6 @@ from prep.sources import readers
 from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import Batch
-from prep.tokenizer.engine import Engine
 from prep.transforms import in_turn
 from prep.transforms.pipeline import naming_record
 from prep.transforms.tracing import Tracer
@@ -42,14 +42,15 @@ class SampledBatch:
 
 
 class Sampler:
-    def __init__(self, job: Job, source: ResolvedSource, engine: Engine) -> None:
+    def __init__(self, job: Job, source: ResolvedSource, load_engine: LoadEngine) -> None:
         source.pipeline.needs.check_this_machine()
         self._source, self._texts = source, text_keeping(job, source)
         # A sample of dropped texts takes next to no scratch, so excerpts stand for it.
         self.tracer = Tracer(whole_texts=self._texts.mode == "all")
         signatures = (each.load() for each in source.signatures)
-        self._transform = in_turn(source.pipeline.load(self.tracer), *signatures)
-        self._encode = DocumentEncoder(job.tokenizer, engine, source.settings.filter)
+        kind = part_source(job, source)
+        self._transform = in_turn(kind.load_transform(self.tracer, None), *signatures)
+        self._read, self._encode = kind.load_reader(), kind.load_encoder(load_engine)
         self._seconds_left = math.inf
 
     def sample(self, split: SplitName) -> Iterator[SampledBatch]:
@@ -67,7 +68,7 @@ class Sampler:
     def _batches(self, blocks: list[Block]) -> Iterator[tuple[Block, Batch]]:
         for block in blocks:
             for piece in block.slices:
-                yield from ((block, batch) for batch in readers.read(piece, self._source.pipeline.request))
+                yield from ((block, batch) for batch in self._read(piece))
 
     def _sampled(self, block: Block, batch: Batch, is_first: bool) -> SampledBatch:
         settings = self._source.settings
@@ -102,7 +103,7 @@ def block_weights(source: ResolvedSource, sample: list[SampledBatch]) -> list[fl
     """A row group that spans several blocks is all in the first, and leaves the others empty."""
     weights = _scaled_to_blocks(source, sample, lambda batch: batch.weight)
     piece, rows = sample[0].block.slices[0], len(sample[0].encoded.records)
-    find_rows = readers.READERS[piece.file.format].find_rows
+    find_rows = readers.reader_of(piece.file).find_rows
     if not find_rows or piece == Slice.whole(piece.file):
         return weights
     held_bytes = sample[0].stored_bytes * len(find_rows(piece)) / rows

@@ -61,6 +61,7 @@ def _run_steps(job: Job, work: Workspace) -> Manifest:
         signing = job.with_signatures(used.signatures) if used else job
         encoder = Encoder(signing, work, on_receipt=mask.wait)  # So that a failed mask ends the job early.
         planned = plan(signing, work, encoder, used)
+        encoder.check_stored_tokens()
         destination, written = write(job, work, planned, mask)
     return publish(job, work, planned, destination, written)
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from prep import storage
 from prep.errors import UserError
 from prep.filenames import CANONICAL_MASK, MANIFEST, SAVED_TOKENIZER, UNIGRAM_COUNTS
+from prep.fingerprint import fingerprint
 from prep.formats import text_format
 from prep.formats.foreign import FOREIGN_FORMATS
 from prep.layout.splits import SplitRule, split_rule
@@ -20,7 +21,6 @@ from prep.loader.files import ListedFiles, shard_starts
 from prep.loader.frames import FrameIds
 from prep.loader.originals import FROM_OUTPUT, originals_of
 from prep.loader.shard_sets import OutputShards, ShardSet, Vocabulary
-from prep.output.folder import OutputFolder
 from prep.output.manifest import Json, Manifest
 from prep.output.stored_recipe import unknown_keys
 from prep.recipe import SPLITS, Normalize, Recipe, Source, SplitName, Template
@@ -52,6 +52,8 @@ class EarlierOutput:
     manifest_entry: storage.Entry
     role: SplitName
     """`val` if `source.val_path` names it."""
+    versions: str
+    """A hash of its files' times or ETags, so that the parts of a damaged shard do not outlive its repair."""
 
     @classmethod
     def open(cls, manifest_file: SourceFile) -> "EarlierOutput":
@@ -60,12 +62,15 @@ class EarlierOutput:
         ListedFiles(uri, manifest).token_format()
         if unknown := unknown_keys(manifest.stored_recipe, manifest.recipe):
             raise UserError(f"{storage.shown(uri)} uses the unknown setting {unknown[0]}. Upgrade shardmill.")
-        if lost := OutputFolder(uri).missing(manifest):
+        found = {entry.uri: entry for entry in storage.list_files(uri)}
+        entries = {file: found.get(storage.join(uri, file.name)) for file in manifest.files}
+        if lost := [file.name for file, entry in entries.items() if not entry or entry.size != file.bytes]:
             raise UserError(
                 f"{storage.shown(storage.join(uri, lost[0]))} is missing, or is not of the size that "
                 f"{MANIFEST} gives. Copy that output again, or run its job again."
             )
-        return cls(uri, manifest, manifest_file.entry, manifest_file.split)
+        versions = fingerprint([entry.version for entry in entries.values() if entry])
+        return cls(uri, manifest, manifest_file.entry, manifest_file.split, versions)
 
     @property
     def shown(self) -> str:
@@ -279,7 +284,7 @@ def _shard_set(
         scan,
         output.vocabulary,
         manifest.text_bytes / max(1, manifest.text_tokens()),
-        (output.sha256, split, list(prefixes.values())),
+        (output.sha256, output.versions, split, list(prefixes.values())),
         output.manifest_entry,
         {uri: range(starts[at], starts[at + 1]) for at, uri in enumerate(uris)},
         prefixes,

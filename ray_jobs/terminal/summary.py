@@ -135,7 +135,8 @@ def _documents(documents: Json) -> str:
 
 def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     name = job.recipe.tokenizer.name or "trained"
-    tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, on the {job.engine.name}"
+    how = "copied as they are" if job.sources and not job.tokenizes else f"on the {job.engine.name}"
+    tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, {how}"
     expected = _expected(job, estimate) if job.sources else [_storage(job, estimate)]
     if (old := estimate.old_output_bytes) and not is_finished:
         room = f"an output of {size(old)}, which stays until the new one is whole: allow room for both"
