@@ -1,6 +1,7 @@
 """Object storage, against a real S3 server."""
 
 import time
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -57,6 +58,24 @@ def test_a_job_from_bucket_to_bucket_gives_the_bytes_of_a_local_one(s3, source, 
     assert not any(b"test-secret" in path.read_bytes() for path in copy.folder.rglob("*.*"))
     assert shardmill("verify", f"{folder}/out").code == 0
     assert "already done" in prepare(f"{folder}/in", f"{folder}/out", *settings).result.err
+
+
+def test_the_exchange_resumes_in_a_bucket_and_tasks_empty_its_scratch(s3, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.job.setup.MOST_BLOCKS_FOR_THE_DRIVER", 1)
+    monkeypatch.setattr("prep.shape.shuffle.TOKENS_IN_A_BUCKET", 15_000)
+    source = write_jsonl(tmp_path / "a.jsonl", [*DOCUMENTS[:60], *(f"{text} too" for text in DOCUMENTS[:30])])
+    settings = ["shuffle.mode=global", "dedup.mode=minhash", "source.block_bytes=9000"]
+    expected = prepare(source, tmp_path / "local", *settings).hashes()
+    settings += [f"scratch.uri={folder}/scratch", "scratch.keep=true"]
+    s3.upload(source, f"{folder}/scratch/shardmill-scratch/0a/mine.jsonl")
+    with stopping_at(0, "prep.shape.matches", "name_originals"):
+        assert shardmill(*job_arguments(source, tmp_path / "out", *settings)).code == 130
+    assert any(name.endswith(".rows") for name in s3.names(f"{folder}/scratch"))
+    monkeypatch.setattr("prep.parts.scratch.Scratch.end", lambda *_: None)  # The driver's own sweep.
+    output = prepare(source, tmp_path / "out", *settings)
+    assert (output.hashes(), output.run["parts_encoded"]) == (expected, 0)
+    left = Counter(name.rpartition(".")[2] for name in s3.names(f"{folder}/scratch"))
+    assert left == {"part": 2 * output.run["parts_reused"], "jsonl": 1, "kept": 1, "in-use": 1}
 
 
 def test_an_overwrite_in_a_bucket_never_mixes_two_outputs(s3, source, folder, tmp_path):
