@@ -5,16 +5,16 @@ Nearly every place in a document is ruled out by one look at a Bloom filter of t
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from prep.arrays import Flags, Int64s
+from prep.arrays import Flags, Int64s, offsets_of
 from prep.compiled import compiled, inlined
-from prep.transforms.word_hashes import BASE, Hashes, hash_words
+from prep.transforms.word_hashes import BASE, IDEOGRAPHS, Hashes, hash_words
 
 WORDS_FOR_EACH_TELLING_ONE = 3
 """An n-gram says nothing unless a third of its words are telling, and differ from each other."""
@@ -32,6 +32,15 @@ BOILERPLATE_ITEMS, BOILERPLATE_SHARE = 10, 0.01
 FILTER_BITS_FOR_A_KEY = 16
 
 
+def _hashes_of(text: str) -> Hashes:
+    return hash_words(pa.array([text], pa.large_string())).hashes
+
+
+@cache
+def _ideographs() -> Hashes:
+    return _hashes_of("".join(chr(code) for start, stop in IDEOGRAPHS for code in range(start, stop)))
+
+
 class Ngrams(NamedTuple):
     keys: Hashes
     anchors: Hashes
@@ -47,13 +56,14 @@ class Ngrams(NamedTuple):
         A text that has none, because it is short or mostly arithmetic, may still give one: all of it.
         """
         words = hash_words(texts, keep_digits=True)
-        untelling = hash_words(pa.array([UNTELLING_WORDS], pa.large_string())).hashes
-        is_telling = ~(words.is_number | np.isin(words.hashes, untelling))
+        is_telling = ~(words.is_number | np.isin(words.hashes, _hashes_of(UNTELLING_WORDS)))
         # A Chinese character is hashed as a word, but says about half as much as one.
-        counts = np.diff(words.offsets)
-        weights = counts - np.asarray(pc.count_substring_regex(texts, r"\p{Han}")) / 2
-        long_enough = np.flatnonzero((counts >= longest) | (weights >= shortest))
-        keys, anchors, owners = _cut(words.hashes, is_telling, words.offsets, long_enough, shortest, longest)
+        halves = offsets_of(2 - np.isin(words.hashes, _ideographs()))
+        ends = np.searchsorted(halves, halves[:-1] + 2 * longest)
+        long_enough = np.flatnonzero(np.diff(halves[words.offsets]) >= 2 * shortest)
+        keys, anchors, owners = _cut(
+            words.hashes, is_telling, ends, words.offsets, long_enough, shortest, longest
+        )
         return cls(keys, anchors, items[owners])
 
     def distinctive(self, item_count: int) -> "Ngrams":
@@ -99,7 +109,7 @@ class NgramIndex:
         members = np.concatenate([ngrams.anchors, ngrams.keys])
         bloom_filter = np.zeros(1 << (len(members) * FILTER_BITS_FOR_A_KEY // 64).bit_length(), np.uint64)
         _fill(bloom_filter, members)
-        longest = max(longest, MOST_WORDS_MATCHED_WHOLE)
+        longest = max(2 * longest, MOST_WORDS_MATCHED_WHOLE)  # Chinese n-grams have twice as many words.
         order = np.argsort(ngrams.keys, kind="stable")
         item_count = int(ngrams.items.max(initial=0)) + 1
         return cls(ngrams.keys[order], ngrams.items[order], bloom_filter, shortest, longest, item_count)
@@ -155,20 +165,32 @@ def _distinct_telling_words(words: Hashes, is_telling: Flags, start: int, length
 
 @compiled
 def _cut(
-    words: Hashes, is_telling: Flags, offsets: Int64s, texts: Int64s, shortest: int, longest: int
+    words: Hashes,
+    is_telling: Flags,
+    ends: Int64s,
+    offsets: Int64s,
+    texts: Int64s,
+    shortest: int,
+    longest: int,
 ) -> tuple[Hashes, Hashes, Int64s]:
-    """Return the key, the anchor and the text of each n-gram of these texts that says something."""
+    """Return the key, the anchor and the text of each n-gram of these texts that says something.
+
+    `ends` has, for each word, where the n-gram that starts with it would end.
+    """
     keys, anchors, owners = np.empty_like(words), np.empty_like(words), np.empty(len(words), np.int64)
     count = 0
     for text in texts:
         first, stop, count_before = offsets[text], offsets[text + 1], count
-        for start in range(first, stop - longest + 1):
-            telling = _distinct_telling_words(words, is_telling, start, longest)
+        for start in range(first, stop):
+            if ends[start] > stop:
+                break
+            length = ends[start] - start
+            telling = _distinct_telling_words(words, is_telling, start, length)
             if telling * WORDS_FOR_EACH_TELLING_ONE >= longest:
-                keys[count], anchors[count] = _key(words, start, longest), _key(words, start, shortest)
+                keys[count], anchors[count] = _key(words, start, length), _key(words, start, shortest)
                 count += 1
         if count == count_before:
-            length = min(stop - first, max(longest, MOST_WORDS_MATCHED_WHOLE))
+            length = min(stop - first, max(2 * longest, MOST_WORDS_MATCHED_WHOLE))
             telling = _distinct_telling_words(words, is_telling, first, length)
             if telling * WORDS_FOR_EACH_TELLING_ONE >= shortest:
                 keys[count], anchors[count] = _key(words, first, length), _key(words, first, shortest)

@@ -48,6 +48,7 @@ def test_what_counts_as_an_overlap(quiz):
         " ".join(ANSWER.split()[2:13]): None,
         " ".join([*words[:4], "17", *words[5:12], "$3", *words[13:]]): None,
         SHORT.replace("Ljubljana", "Prague"): None,
+        CHINESE[:18]: None,
         "The Ljubljanica. Who first climbed Mount Triglav? 下列说法正确的是": None,
         f"{ITEMS[4]['question']}, {ITEMS[4]['answer']}": None,
         "": None,
