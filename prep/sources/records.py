@@ -48,6 +48,11 @@ class Request:
             if not path and column.required:
                 raise missing_column(file, column, nested_names(record))
             if path and repeats_a_name(path.type):
+                if column.kind == "record":
+                    raise UserError(
+                        f"{file.shown} has two columns or fields of the same name, and {column.setting} "
+                        "needs all of them. Rename one."
+                    )
                 raise UserError(
                     f"{file.shown}: the column {column.name!r} holds two fields of the same name. "
                     f"Rename one, or set {column.setting} to another column."

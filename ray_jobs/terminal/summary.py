@@ -37,7 +37,9 @@ def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
     _show(output_uri, manifest, f"Finished {place} in {seconds:.1f} s")
     say("Next:")
     say(f"  shardmill verify {shlex.quote(place)}")
-    if manifest.shards() and not storage.scheme_of(place):
+    if isinstance(FORMATS.get(manifest.format), TextFormat):
+        say(f"  shardmill inspect {shlex.quote(place)} --at 0")
+    elif manifest.shards() and not storage.scheme_of(place):
         code = f"import shardmill; print(shardmill.open({place!r}).tokens()[:20])"
         say(f"  python -c {_quoted(code)}")
 

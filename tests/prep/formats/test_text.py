@@ -193,7 +193,7 @@ def test_the_loader_traces_documents_and_says_why_it_has_no_tokens(with_validati
 
 @pytest.mark.parametrize("name", TEXT_FORMATS)
 def test_inspect_shows_the_document_that_counts_a_token(source, tmp_path, name):
-    prepare(source, tmp_path, f"output.format={name}", *SMALL)
+    assert prepare(source, tmp_path, f"output.format={name}", *SMALL).result.out.endswith(" --at 0\n")
     assert f"{name}, zstd" in shardmill("inspect", tmp_path).out
     for row in (0, 9, 33):
         last = sum(map(size, KEPT[: row + 1])) - 1

@@ -254,3 +254,8 @@ def test_it_warns_that_pii_leaves_the_fields_of_a_template(tmp_path):
     output = prepare(source, tmp_path / "out", *settings, "source.template.default='Q: {text}'")
     assert rows(output)[0]["source_text"] == "To ann@mail.org"
     assert "pii cleans only the text" in output.result.err
+
+
+def test_two_columns_of_one_name_are_refused(tmp_path):
+    pq.write_table(pa.table([["One."], [1], [2]], ["text", "a", "a"]), source := tmp_path / "a.parquet")
+    assert "a.parquet has two columns or fields of the same name" in refusal(source, tmp_path / "out", JSONL)
