@@ -6,7 +6,7 @@ their nulls would depend on the other records of the batch.
 
 import pickle
 import reprlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -39,6 +39,7 @@ MOST_REASONS = 1000
 """The driver holds a count for each reason and each block."""
 USER_FAILURES = Exception, SystemExit
 """`sys.exit()` would end the job as if it were done."""
+_IMMUTABLE = {str, bytes, int, float, bool, type(None)}
 
 
 class TransformError(DocumentError, UserError):
@@ -75,15 +76,16 @@ class Caller:
             strict=True,
         ):
             record["text"] = text
-            names = tuple(record)
+            given = record.copy()
             try:
                 result = function(record)
                 if result is None:
                     if record.get("text", text) is not text and record["text"] != text:
                         raise TypeError("it changed the record's text, but returned None and not the record")
+                elif result is record:
+                    if changed := _changed_columns(given, record):
+                        self._note(changed, at, changes)
                 elif result is not text:
-                    if result is record:
-                        _check_none_removed(names, record)
                     self._note(result, at, changes)
             except USER_FAILURES as error:
                 raise TransformError(self._explain(error), at) from error
@@ -205,11 +207,16 @@ class Caller:
         return TransformError(self._explain(error), start) if count else UserError(self._explain(error))
 
 
-def _check_none_removed(names: Iterable[str], record: Fields) -> None:
-    """A returned dict only sets columns. So a deleted one, such as an e-mail address, would be written."""
-    for name in names:
-        if name not in record:
-            raise ValueError(f"it removed the column {name}, which a transform cannot do: set it to None")
+def _changed_columns(given: Fields, returned: Fields) -> Fields:
+    """For a function that returns its record. A list or a dict in it may have been changed in place."""
+    if not given.keys() <= returned.keys():  # That column, perhaps an e-mail address, would still be written.
+        name = min(given.keys() - returned.keys())
+        raise ValueError(f"it removed the column {name}, which a transform cannot do: set it to None")
+    return {
+        name: value
+        for name, value in returned.items()
+        if value is not given.get(name, ABSENT) or type(value) not in _IMMUTABLE
+    }
 
 
 def _differ(before: pa.ChunkedArray, after: pa.ChunkedArray) -> bool:

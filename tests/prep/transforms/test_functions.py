@@ -196,6 +196,17 @@ def test_added_columns_reach_later_functions_and_classes(job, tmp_path):
     ]
 
 
+def test_a_function_may_change_its_record_in_place_and_return_it(job, tmp_path):
+    def edit(record):
+        record["meta"]["seen"] = True
+        record.update(flag=True, new=None, text="b")
+        return record
+
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "a", "flag": 1, "meta": {}, "same": 2}])
+    expected = {"text": "b", "flag": True, "meta": {"seen": True}, "new": None, "same": 2}
+    assert job(source, [edit, lambda record: record, show]).documents() == [show(expected)]
+
+
 def test_the_sources_of_a_mixture_share_a_function(job, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", ["a", "b"])
     mixture = {name: {"weight": 1, "path": str(path)} for name in "xy"}
