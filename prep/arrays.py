@@ -95,6 +95,13 @@ def copy_ranges(
             every_range(target, size)[places[its]] = every_range(source, size)[starts[its]]
 
 
+def rows_at(table: pa.Table, positions: Int64s) -> pa.Table:
+    """Like `take`, but copy nothing if the positions are consecutive."""
+    if len(positions) and (np.diff(positions) == 1).all():
+        return table.slice(positions[0], len(positions))
+    return table.take(positions)
+
+
 def one_array(column: pa.ChunkedArray) -> pa.Array:
     """Return a column in one piece, without the copy that `combine_chunks` always makes."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -84,10 +84,12 @@ class ScratchEstimate:
             self._splits[split][source.name] = sampled.with_tokens(given * tokens[split])
 
     def total(self, shards: float) -> float:
-        job, stored = self._job, 0.0
+        job, packer, stored = self._job, PACKERS[self._job.recipe.pack.mode], 0.0
         for streams in self._splits.values():
             mixed, mixing = estimate_mixture(streams)
-            stored += mixing + PACKERS[job.recipe.pack.mode].scratch_bytes(mixed, job.row_length or 1)
+            stored += mixing + packer.scratch_bytes(
+                mixed, job.row_length or 1, job.recipe.output.shard_tokens
+            )
         ids = 0 if text_format(job.recipe.output) else job.tokenizer.id_limit
         counts = ids * (1 + job.recipe.unigram_counts.enabled)
         stored += shards * (SHARD_RECORD_BYTES + BYTES_FOR_A_COUNT * counts)

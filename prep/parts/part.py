@@ -93,18 +93,18 @@ class Part:
     @classmethod
     def open(cls, uri: str) -> "Part":
         """Read all but the payloads."""
-        head = bytes(read_scratch(uri, 0, FIRST_READ_BYTES))
-        size, expected = PREFIX.unpack_from(head.ljust(PREFIX.size, b"\0"))
-        payloads_at = PREFIX.size + size
-        if len(head) == FIRST_READ_BYTES and len(head) < payloads_at < 1 << 32:
-            head += read_scratch(uri, len(head), payloads_at)
-        table = head[PREFIX.size : payloads_at]
+        head = memoryview(read_scratch(uri, 0, FIRST_READ_BYTES))
+        size, expected = PREFIX.unpack(bytes(head[: PREFIX.size]).ljust(PREFIX.size, b"\0"))
+        table = head[PREFIX.size : PREFIX.size + size]
+        if len(head) == FIRST_READ_BYTES and len(table) < size < 1 << 32:
+            # From its start again: joining two pieces would copy all of a large table.
+            table = memoryview(read_scratch(uri, PREFIX.size, PREFIX.size + size))
         if checksum(table) != expected:
             raise DamagedPartError(f"{uri} is damaged.")
         return cls._from_table(uri, table)
 
     @classmethod
-    def _from_table(cls, uri: str, table: bytes) -> "Part":
+    def _from_table(cls, uri: str, table: memoryview) -> "Part":
         records = pa.ipc.open_stream(table).read_all()
         about = orjson.loads(records.schema.metadata[b"part"])
 
@@ -144,22 +144,28 @@ class Part:
 
 
 @storage.retry_broken_transfers
-def _write(uri: str, records: pa.Table, about: dict[str, object], payloads: Sequence[memoryview]) -> bytes:
+def _write(
+    uri: str, records: pa.Table, about: dict[str, object], payloads: Sequence[memoryview]
+) -> memoryview:
     """Return the table as it was stored."""
     records = records.combine_chunks().replace_schema_metadata({"part": orjson.dumps(about)})
-    table: bytes = to_ipc(records).to_pybytes()
+    table = memoryview(to_ipc(records)).cast("B")
     # There is no need to wait for the disk: the checksums find whatever a power cut damages.
     with storage.create(uri, durable=False) as sink:
-        sink.write(PREFIX.pack(len(table), checksum(table)) + table)
-        for data in payloads:
+        sink.write(PREFIX.pack(len(table), checksum(table)))
+        for data in (table, *payloads):
             sink.write(data)
     return table
 
 
 def to_ipc(table: pa.Table) -> pa.Buffer:
-    with pa.ipc.new_stream(buffer := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
-    return buffer.getvalue()
+    def write_to(sink: pa.NativeFile) -> None:
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+
+    write_to(measured := pa.MockOutputStream())  # A buffer that grows is copied again and again.
+    write_to(pa.FixedSizeBufferWriter(buffer := pa.allocate_buffer(measured.size())))
+    return buffer
 
 
 def narrowest_dtype(id_limit: int) -> np.dtype[np.uint16] | np.dtype[np.uint32]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, as_binary, concat, offsets_of, with_columns
+from prep.arrays import Int64s, as_binary, concat, offsets_of, rows_at, with_columns
 from prep.fingerprint import fingerprint
 from prep.parts.part import AT, SIZE, Part
 from prep.parts.payload import Payload
@@ -33,7 +33,10 @@ class Pointers:
         own[START] = segments.source
         placing = [key + name for name in payloads for key in (AT, SIZE)]
         names = [name for name in part.records.column_names if is_wanted(name) or name in placing]
-        records = part.records.select([name for name in names if name not in own]).take(segments.record)
+        records = part.records.select([name for name in names if name not in own])
+        # A slice keeps the whole table in memory, so a few records are copied.
+        is_most = 2 * len(segments.record) > len(records)
+        records = rows_at(records, segments.record) if is_most else records.take(segments.record)
         return cls(with_columns(records, {"row": pc.add(records["row"], first_row), **own}), payloads)
 
     @classmethod
@@ -55,6 +58,10 @@ class Pointers:
 
     def with_columns(self, **columns: object) -> "Pointers":
         return replace(self, records=with_columns(self.records, columns))
+
+    def with_numbered_files(self) -> "Pointers":
+        """Hold each file's name only once. For short documents, it would be much of each row."""
+        return self.with_columns(file=pc.dictionary_encode(self.records["file"]))
 
     def take(self, which: Int64s | slice) -> "Pointers":
         return replace(

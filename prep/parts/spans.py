@@ -42,7 +42,7 @@ class Segments:
     target: Int64s
     """The offset in the shard."""
 
-    def __getitem__(self, which: slice) -> "Segments":
+    def __getitem__(self, which: slice | Flags) -> "Segments":
         return Segments(*(values[which] for values in vars(self).values()))
 
     def trim(self, which: Int64s, starts: Int64s, stops: Int64s) -> "Segments":

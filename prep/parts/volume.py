@@ -51,7 +51,7 @@ class Volume:
         records = records.drop_columns(list(payloads))
         kept = records.filter(is_kept(records))
         tokens = int(kept["tokens"].to_numpy().sum())
-        origins = kept.select(["file", "row", "id"]).nbytes
+        origins = kept.select(["row", "id"]).nbytes + pc.dictionary_encode(kept["file"]).nbytes
         return cls(0, len(kept), tokens, size, kept.nbytes, records.nbytes - kept.nbytes, origins)
 
     @classmethod

@@ -19,7 +19,7 @@ from prep.parts.workspace import Workspace
 from prep.plan.origins import Skips
 from prep.plan.sources import SourcePlanner, SourceResult
 from prep.plan.trail import Trail
-from prep.recipe import SPLITS, Budget, Recipe
+from prep.recipe import SPLITS, Budget, Recipe, SplitName
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
 from prep.resolve.validation import remedy_for_no_validation, wants_validation
@@ -76,7 +76,9 @@ def plan_shards(
     """Mix the sources, pack the splits, and cut them into shards."""
     splits = _streams(recipe, work, sources)
     is_ragged = row_fill(recipe) == "ragged"
-    rows = RowSettings(row_length or 1, None if is_ragged else pad_id, recipe.shuffle.seed)
+    rows = RowSettings(
+        row_length or 1, None if is_ragged else pad_id, recipe.shuffle.seed, recipe.output.shard_tokens
+    )
     packed, leftovers, ragged_rows = PACKERS[recipe.pack.mode].pack(work, splits, rows)
     shards = lay_out(packed, recipe, None if is_ragged else row_length, work.records)
     if not any(shard.split == "train" for shard in shards):
@@ -100,14 +102,19 @@ def plan_shards(
 def _streams(recipe: Recipe, work: Workspace, sources: Sequence[SourceResult]) -> Splits:
     if not recipe.mixture:
         return {ShardGroup(split): spans for split, spans in sources[0].allocator.spans.items()}
-    val = [SourceStream(str(each.name), each.allocator.spans["val"]) for each in sources]
-    train = [SourceStream(str(each.name), each.allocator.spans["train"], each.repeats) for each in sources]
+    val, train = ([_stream(each, split) for each in sources] for split in SPLITS)
     groups = {ShardGroup("val"): val}
     if ShardNames.of(recipe).val_files:
         groups = {ShardGroup("val", each.name): [each] for each in val}
     return {
         stream: interleaved(work, group) for stream, group in (groups | {ShardGroup("train"): train}).items()
     }
+
+
+def _stream(source: SourceResult, split: SplitName) -> SourceStream:
+    counts, repeats = source.allocator.counts, source.repeats if split == "train" else ()
+    mean_length = counts.tokens / max(1, counts.documents)
+    return SourceStream(str(source.name), source.allocator.spans[split], repeats, mean_length)
 
 
 def _missing_validation(job: Job, planned: Plan) -> Iterator[str]:

@@ -48,7 +48,7 @@ class RowSettings:
     """None leaves a row as short as its documents are."""
     seed: int
     """For the order of the rows."""
-    shard_tokens: int | None = None
+    shard_tokens: int | None
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def pack_best_fit(
     return [span for each in stored for span in each.spans], sum(each.rows for each in stored)
 
 
-def estimate_best_fit(split: Volume, length: int, shard_tokens: int | None = None) -> float:
+def estimate_best_fit(split: Volume, length: int, shard_tokens: int | None) -> float:
     """Estimate what is stored. Each row may add a piece of a document, or of padding."""
     if not split.tokens:
         return 0
@@ -130,7 +130,14 @@ def _store_padding(work: Workspace, settings: RowSettings) -> Span | None:
     if settings.pad_id is None:
         return None
     ids = as_binary(np.full(settings.length, settings.pad_id, work.dtype), np.array([0, settings.length]))
-    record = pa.table({"row": [0], "document": [PADDING], "tokens": [settings.length], IDS: ids})
+    record = pa.table(
+        {
+            "row": [0],
+            "document": [PADDING],
+            "tokens": [settings.length],
+            IDS: ids,
+        }
+    )
     work.store_once(name := work.name("padding"), lambda: record)
     return Span(name, 0, settings.length)
 
@@ -172,7 +179,7 @@ def arrange(
         return segments[max(0, task.start - task.offsets[number]) : task.stop - task.offsets[number]]
 
     def store() -> tuple[list[int], int]:
-        documents = point_into(work, task.spans, within)
+        documents = point_into(work, task.spans, within).with_numbered_files()
         size, whole = settings.length, documents.lengths
         firsts = offsets_of(-(-whole // size))
         document = np.repeat(np.arange(len(whole)), np.diff(firsts))

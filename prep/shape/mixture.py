@@ -23,16 +23,16 @@ TOKENS_IN_A_WINDOW, DOCUMENTS_IN_A_WINDOW = 1 << 25, 1 << 21
 """A window is large, since its task reads at least one whole table of each source."""
 TOKENS_IN_A_PART = 1 << 24
 MIXED_ROW_BYTES = 4
-"""What a row gains besides its source's name: the offset of that name."""
+"""What a row gains: the number of its source."""
 
 
 @dataclass(frozen=True)
 class SourceStream:
     name: str
     spans: Sequence[Span]
-    repeats: Sequence[Span] = ()
+    repeats: Sequence[Span]
     """Further passes over the same documents."""
-    mean_length: float = math.inf
+    mean_length: float
     """Of its documents, in tokens. It only sizes the tasks."""
 
     @property
@@ -67,7 +67,7 @@ def estimate_mixture(streams: Mapping[str | None, Volume]) -> tuple[Volume, floa
     """Return a split's stream, and the bytes that are stored. A lone source has no name, and is not mixed."""
     if None in streams:
         return streams[None], 0
-    named = (each.pointed_to(math.inf, MIXED_ROW_BYTES + len(str(name))) for name, each in streams.items())
+    named = (each.pointed_to(math.inf, MIXED_ROW_BYTES) for each in streams.values())
     mixed = Volume.sum(named).copied(TOKENS_IN_A_PART)
     return mixed, mixed.table_bytes
 
@@ -77,8 +77,9 @@ def merge(work: Workspace, sources: list[_SourceWindow]) -> list[Span]:
         found, positions = [], []
         for each in sources:
             documents, starts = locate(work, each.window)
-            source, is_repeat = pa.repeat(each.source, len(starts)), starts >= each.first_pass_tokens
-            found.append(documents.with_columns(source=source, is_repeat=is_repeat))
+            source = pa.DictionaryArray.from_arrays(np.zeros(len(starts), np.int32), [each.source])
+            is_repeat = starts >= each.first_pass_tokens
+            found.append(documents.with_numbered_files().with_columns(source=source, is_repeat=is_repeat))
             positions.append(starts / each.tokens)
         mixed = Pointers.join(found).take(np.argsort(np.concatenate(positions), kind="stable"))
         return store_in_parts(work, name, mixed, cut_by_weight(mixed.lengths, TOKENS_IN_A_PART))

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
+
 from prep.formats import FORMATS
 from prep.formats.format import RowFill
 from prep.layout.shards import ShardGroup, Splits
@@ -48,7 +50,7 @@ class Packer(Protocol):
 
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed: ...
 
-    def scratch_bytes(self, split: Volume, row_length: int) -> float:
+    def scratch_bytes(self, split: Volume, row_length: int, shard_tokens: int | None) -> float:
         """Estimate what `pack` stores for one split."""
         return 0
 
@@ -74,7 +76,7 @@ class ConcatPacker(Packer):
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
         kept: dict[ShardGroup, list[Span]] = {}
         leftovers: dict[str | None, Leftover] = defaultdict(Leftover)
-        dropped, written = set[tuple[str | None, int]](), set[tuple[str | None, int]]()
+        dropped = set[tuple[str | None, int]]()
         for stream, spans in splits.items():
             rest, total = deque(spans), count_tokens(spans)
             kept[stream] = take_tokens(rest, total - total % rows.length)
@@ -84,18 +86,23 @@ class ConcatPacker(Packer):
                     leftovers[source].repeated_tokens += tokens
                 else:
                     dropped.add((source, document))
-            # If a document is cut, here or by a `head` split, its written piece is at one end of a split.
-            ends = kept[stream][:1] + kept[stream][-1:]
-            written.update((source, document) for source, document, *_ in _segments_of(work, ends))
+        # If a document is cut, here or by a `head` split, its written piece is at one end of a split.
+        ends = [span for spans in kept.values() for span in spans[:1] + spans[1:][-1:]] if dropped else []
+        numbers = [document for _, document in dropped]
+        written = {(source, document) for source, document, *_ in _segments_of(work, ends, numbers)}
         for source, document in dropped - written:
             leftovers[source].documents.append(document)
         return Packed(kept, dict(leftovers))
 
 
-def _segments_of(work: Workspace, spans: Sequence[Span]) -> Iterator[tuple[str | None, int, int, bool]]:
+def _segments_of(
+    work: Workspace, spans: Sequence[Span], documents: Sequence[int] | None = None
+) -> Iterator[tuple[str | None, int, int, bool]]:
     """Yield each segment's source, document and length, and whether it repeats an earlier pass."""
     for span in spans:
         segments = span.segments(records := work.records(span.part))
+        if documents is not None:
+            segments = segments[np.isin(segments.document, documents)]
         count = len(segments.record)
         mixed = records.take(segments.record) if "source" in records.column_names else None
         sources = mixed["source"].to_pylist() if mixed else [None] * count
@@ -122,8 +129,8 @@ class BestFitPacker(Packer):
         ragged_rows = sum(count for _, count in packed.values()) if rows.pad_id is None else None
         return Packed({each: spans for each, (spans, _) in packed.items()}, {}, ragged_rows)
 
-    def scratch_bytes(self, split: Volume, row_length: int) -> float:
-        return estimate_best_fit(split, row_length)
+    def scratch_bytes(self, split: Volume, row_length: int, shard_tokens: int | None) -> float:
+        return estimate_best_fit(split, row_length, shard_tokens)
 
 
 PACKERS: dict[str, Packer] = {"none": NoPacker(), "concat": ConcatPacker(), "best_fit": BestFitPacker()}

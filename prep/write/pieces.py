@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, Tokens, from_binary, offsets_of
+from prep.arrays import Int64s, Tokens, from_binary, offsets_of, rows_at
 from prep.formats.format import TOKENS_IN_A_READ, Chunk, Contents
 from prep.layout.shards import Shard
 from prep.output.index import SCHEMA
@@ -56,7 +56,9 @@ def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterat
 
 def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: int) -> pa.Table:
     is_mixed = "source" in records.column_names
-    origin = records.select(["file", "row", "id", *["source"] * is_mixed]).take(segments.record)
+    if PADDING in segments.document:
+        segments = segments[segments.document != PADDING]
+    origin = rows_at(records.select(["file", "row", "id", *["source"] * is_mixed]), segments.record)
     columns = [
         pa.repeat(shard.split, len(origin)),
         pa.repeat(shard.name, len(origin)),
@@ -69,8 +71,7 @@ def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: i
         origin["id"],
         origin["source"] if is_mixed else pa.nulls(len(origin)),
     ]
-    rows = pa.table(columns, SCHEMA.names).cast(SCHEMA)
-    return rows.filter(segments.document != PADDING) if PADDING in segments.document else rows
+    return pa.table(columns, SCHEMA.names).cast(SCHEMA)
 
 
 Run = tuple[Tokens, Int64s]
