@@ -67,10 +67,12 @@ def measure(output, batch_size, length, rounds):
         np.random.default_rng(0).integers(0, [SHARDS, SHARD_TOKENS - length], (count, batch_size, 2)).tolist()
     )
     windows = prep.Windows(output, length=length, batch_size=batch_size)
+    with_boundaries = prep.Windows(output, length=length, batch_size=batch_size, boundaries=True)
     sides = [
         lambda: bare(maps, places, length),
         lambda: islice(windows, count),
         lambda: islice(DataLoader(windows, batch_size=None), count),
+        lambda: (batch["input_ids"] for batch in islice(with_boundaries, count // 10)),
     ]
     rates = [[rate(side()) for side in sides] for _ in range(rounds + 1)][1:]
     theirs, *ours = (statistics.median(each) for each in zip(*rates, strict=True))
@@ -84,8 +86,8 @@ def main():
     rounds = parser.parse_args().rounds
     with tempfile.TemporaryDirectory() as folder:
         output = write_output(Path(folder))
-        print("| Batch | `numpy.memmap`, M tokens/s | `Windows` | `Windows` in a `DataLoader` |")
-        print("|---|--:|--:|--:|")
+        print("| Batch | `numpy.memmap`, M tokens/s | `Windows` | In a `DataLoader` | With boundaries |")
+        print("|---|--:|--:|--:|--:|")
         for batch_size, length in BATCHES:
             measure(output, batch_size, length, rounds)
 
