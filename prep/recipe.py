@@ -30,6 +30,17 @@ SplitName = Literal["val", "train"]
 SPLITS: tuple[SplitName, ...] = ("val", "train")
 
 
+class Stated(str):
+    """A value that the user has written, though it may equal the default.
+
+    It matters only for the keys of `tokenizer`, which a job otherwise takes from the output that it reads.
+    """
+
+
+STATED_KEYS = ("name", "frame", "special_text")
+"""Those of `tokenizer` whose default is a choice, and not the lack of one."""
+
+
 @dataclass(frozen=True)
 class Filter:
     drop_blank: bool = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from prep.loader.files import ListedFile
 from prep.parts.workspace import Workspace
-from prep.resolve.shards import TokenShards
+from prep.resolve.stored_outputs import TokenShards
 from prep.sources.blocks import Block
 
 SHARE_WORTH_A_CHECK = 0.5

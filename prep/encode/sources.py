@@ -18,7 +18,7 @@ from prep.loader.shard_sets import ShardSet, StoredDocuments
 from prep.parts.funnel import READ
 from prep.parts.part import narrowest_dtype
 from prep.records import IDS, KEY_PREFIX, Column, Records, columns_under, drop, is_kept
-from prep.resolve.shards import TokenShards
+from prep.resolve.stored_outputs import TokenShards
 from prep.sources import readers
 from prep.sources.files import Slice
 from prep.sources.records import Batch

@@ -15,11 +15,13 @@ from prep.loader.foreign import ForeignShards
 from prep.loader.frames import FrameIds
 from prep.loader.shard_sets import Vocabulary
 from prep.output.manifest import Json
-from prep.recipe import SPLITS, TokenizerSettings
+from prep.recipe import SPLITS, Stated, TokenizerSettings
 from prep.resolve.sources import ResolvedSource, naming_source
+from prep.resolve.stored_outputs import SourceOutput
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
 
+_FOLDER = "tokenizer"
 _FORGEBPE_MODEL = re.compile(r"tok\d+\.model")
 
 log = logging.getLogger(__name__)
@@ -28,42 +30,51 @@ log = logging.getLogger(__name__)
 def tokenizer_for(
     settings: TokenizerSettings, sources: Sequence[ResolvedSource]
 ) -> tuple[TokenizerSettings, TokenizerSpec]:
-    """Unless a tokenizer is named, it is that of the first output whose ids are copied, with its settings."""
-    copied = [
-        output
-        for each in sources
-        if each.shards and not each.settings.decode
-        for output in each.shards.outputs
-    ]
-    if not copied or _names_a_tokenizer(settings):
+    """Each key that the user has not set is the first output's. One whose ids are copied comes first."""
+    stated = {key: value for key, value in vars(settings).items() if _is_stated(key, value)}
+    is_named = bool(stated.keys() & {"name", "revision"})
+    copied, decoded = (
+        [
+            output
+            for each in sources
+            if each.shards and each.tokenizes == decodes
+            for output in each.shards.outputs
+        ]
+        for decodes in (False, True)
+    )
+    if not (output := next(iter(copied if is_named else copied + decoded), None)):
         return settings, resolve_tokenizer(settings)
-    output, stored = copied[0], copied[0].manifest.recipe.tokenizer
-    changes = {
-        key: value for key, value in vars(settings).items() if value != getattr(TokenizerSettings, key)
-    }
-    settings, about = replace(stored, **changes), output.manifest.tokenizer
-    names = [file.name for file in output.manifest.files if not file.split]
+    # An output may come from anyone, so it cannot allow code to run.
+    stored = replace(output.manifest.recipe.tokenizer, trust_remote_code=False)
+    settings = replace(stored, **stated)
+    if is_named:
+        return settings, resolve_tokenizer(settings)
+    tokenizer = _stored_tokenizer(output, settings, is_unchanged=settings == stored)
+    log.info("The tokenizer is that of %s: %s.", output.shown, tokenizer.name or "a local one")
+    return replace(settings, name=f"{output.shown}/{_FOLDER}"), tokenizer
+
+
+def _is_stated(key: str, value: object) -> bool:
+    return isinstance(value, Stated) or value != getattr(TokenizerSettings, key)
+
+
+def _stored_tokenizer(output: SourceOutput, settings: TokenizerSettings, is_unchanged: bool) -> TokenizerSpec:
+    names = (file.name for file in output.manifest.files if not file.split)
     files = {
         name: output.read(name)
         for name in names
-        if name.startswith("tokenizer/") or _FORGEBPE_MODEL.fullmatch(name)
+        if name.startswith(f"{_FOLDER}/") or _FORGEBPE_MODEL.fullmatch(name)
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, data in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
-        name = next(filter(_FORGEBPE_MODEL.fullmatch, files), "tokenizer")
-        tokenizer = resolve_tokenizer(
-            replace(settings, name=str(Path(folder, name)), trust_remote_code=False)
-        )
-    if (
-        settings == stored
-    ):  # What an earlier release has chosen stays, even if this one would choose otherwise.
+        path = Path(folder, next(filter(_FORGEBPE_MODEL.fullmatch, files), _FOLDER))
+        tokenizer = resolve_tokenizer(replace(settings, name=str(path), trust_remote_code=False))
+    if is_unchanged:  # What an earlier release has chosen stays, even if this one would choose otherwise.
         frame = output.vocabulary.frame
         tokenizer = replace(tokenizer, before=frame.before, after=frame.after, files=files)
-    if about["name"] != settings.name:
-        log.info("The tokenizer is that of %s: %s.", output.shown, about["name"] or "a local one")
-    return settings, replace(tokenizer, name=about["name"])
+    return replace(tokenizer, name=output.manifest.tokenizer["name"])
 
 
 def with_tokenizer(
@@ -73,8 +84,8 @@ def with_tokenizer(
     if not (shards := source.shards):
         return source
     with naming_source(source.name):
-        for output in shards.outputs:
-            _check(output.shown, output.vocabulary, source.settings.decode, settings, tokenizer)
+        for output in () if source.tokenizes else shards.outputs:
+            _check(output.shown, output.vocabulary, settings.name, tokenizer)
         if shards.outputs:
             return source
         own = tokenizer
@@ -84,7 +95,8 @@ def with_tokenizer(
             pinned = replace(source.settings, tokenizer=own.definition.sha256)
             source = replace(source, pipeline=replace(source.pipeline, source=pinned))
         vocabulary = Vocabulary(own.files[SAVED_TOKENIZER], own.id_limit, FrameIds(own.before, own.after))
-        _check("source.tokenizer", vocabulary, source.settings.decode, settings, tokenizer)
+        if not source.tokenizes:
+            _check("source.path", vocabulary, settings.name, tokenizer)
         sets = {}
         for split in SPLITS:
             if files := [file for file in source.input.files if file.split == split]:
@@ -100,29 +112,13 @@ def _resolve_own(settings: TokenizerSettings) -> TokenizerSpec:
         raise UserError(str(error).replace("tokenizer.name", "source.tokenizer")) from None
 
 
-def _names_a_tokenizer(settings: TokenizerSettings) -> bool:
-    return (settings.name, settings.revision) != (TokenizerSettings.name, TokenizerSettings.revision)
-
-
-def _check(
-    what: str, vocabulary: Vocabulary, decodes: bool, settings: TokenizerSettings, tokenizer: TokenizerSpec
-) -> None:
-    is_named = _names_a_tokenizer(settings)
-    if (decodes and is_named) or not (
-        how := _difference(vocabulary.tokenizer_json, tokenizer.files[SAVED_TOKENIZER])
-    ):
-        return
-    ours = settings.name if is_named else tokenizer.name or "that of the first output"
-    if decodes:
-        log.warning(
-            "The text of %s is encoded with another tokenizer, %s. To choose, set tokenizer.name.", what, ours
+def _check(what: str, vocabulary: Vocabulary, job_name: str | None, tokenizer: TokenizerSpec) -> None:
+    if how := _difference(vocabulary.tokenizer_json, tokenizer.files[SAVED_TOKENIZER]):
+        raise UserError(
+            f"{what} has another tokenizer than this job, whose tokenizer is {job_name}: {how}. Set "
+            "source.decode=true to decode the tokens and encode the text again. Without tokenizer.name, "
+            "a job takes the tokenizer of its first output."
         )
-        return
-    other_remedy = ", or leave tokenizer.name out to keep the output's own" if is_named else ""
-    raise UserError(
-        f"{what} has another tokenizer than this job, whose tokenizer is {ours}: {how}. Set "
-        f"source.decode=true to decode the tokens and encode the text again{other_remedy}."
-    )
 
 
 def _difference(stored_json: bytes, new_json: bytes) -> str | None:

@@ -11,7 +11,8 @@ from prep.errors import UserError
 from prep.formats import text_format
 from prep.layout.splits import SplitRule, split_rule
 from prep.recipe import Budget, Count, MixtureComponent, Recipe, Source, Split
-from prep.resolve.shards import TokenShards, shards_among
+from prep.resolve.shards import shards_among
+from prep.resolve.stored_outputs import TokenShards
 from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
 from prep.sources.discover import OutputFinder, ShardFinder

@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -20,13 +20,14 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from prep.errors import UserError, did_you_mean
-from prep.recipe import Execution, Recipe
+from prep.recipe import STATED_KEYS, Execution, Recipe, Stated
 from prep.schema import MIXTURE, build, listed_transforms
 from ray_jobs.config import CONF, WHERE_RECIPES_ARE
 from ray_jobs.config.overrides import choice_of_recipe, for_hydra
 
 FULL_ERROR = "HYDRA_FULL_ERROR"
 """With this set, Hydra raises its errors. Otherwise it prints them and exits with 1."""
+_SETS_THE_TOKENIZER = re.compile(r"\+*tokenizer\.(\w+)=")
 _CHANGES_A_TRANSFORM = re.compile(rf"[+~]*((?:source|{MIXTURE}\.[^.]+)\.transforms)(?:\.\D|=\{{.*:)")
 
 OmegaConf.register_new_resolver("first_set", lambda *values: next((v for v in values if v is not None), None))
@@ -42,7 +43,8 @@ class Settings:
 def compose(arguments: Sequence[str]) -> list[Settings]:
     """Return the settings of each job: several with `--multirun`, all checked before the first one runs."""
     arguments = [*_recipes_lists(arguments), *arguments]
-    jobs = [settings_from(*each) for each in run_hydra(for_hydra(arguments))]
+    stated = [match[1] for each in arguments if (match := _SETS_THE_TOKENIZER.match(each))]
+    jobs = [settings_from(name, noting(stated, values)) for name, values in run_hydra(for_hydra(arguments))]
     if len({job.execution.output_uri for job in jobs}) < len(jobs):
         raise UserError(
             "The jobs of a --multirun need outputs of their own, such as output.uri='out/${hydra:job.num}'."
@@ -79,10 +81,12 @@ def run_hydra(arguments: list[str]) -> list[tuple[str, Any]]:
         runtime = HydraConfig.get().runtime
         name = runtime.choices["recipe"]
         try:
-            _refuse_hidden(
-                name, [Path(each.path) for each in runtime.config_sources if each.schema == "file"]
-            )
-            composed.append((name, OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
+            folders = [Path(each.path) for each in runtime.config_sources if each.schema == "file"]
+            stated = [
+                key for file in _recipe_file(name, folders) for key in tokenizer_keys(OmegaConf.load(file))
+            ]
+            values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+            composed.append((name, noting(stated, values)))
         except (OmegaConfBaseException, UserError) as error:
             errors.append(error)  # If it were raised here, Hydra would print a line of its own.
 
@@ -93,11 +97,25 @@ def run_hydra(arguments: list[str]) -> list[tuple[str, Any]]:
     return composed
 
 
-def _refuse_hidden(name: str, folders: Sequence[Path]) -> None:
+def tokenizer_keys(config: Any) -> list[str]:
+    return list(group) if isinstance(group := config.get("tokenizer"), Mapping) else []
+
+
+def noting(stated: Iterable[str], values: Any) -> Any:
+    """Mark these keys of `tokenizer` as the user's own."""
+    group = values.get("tokenizer")
+    if not isinstance(group, dict):
+        return values
+    keys = (key for key in stated if key in STATED_KEYS and isinstance(group.get(key), str))
+    return values | {"tokenizer": group | {key: Stated(group[key]) for key in keys}}
+
+
+def _recipe_file(name: str, folders: Sequence[Path]) -> list[Path]:
     """Hydra takes the first file of a name, which is ours, and would silently ignore the user's."""
     files = [file for folder in folders if (file := folder / "recipe" / f"{name}.yaml").is_file()]
     if hidden := next((file for file in files if not file.samefile(files[0])), None):
         raise UserError(f"{hidden} has the name of one of shardmill's own recipes. Rename it.")
+    return files[:1]
 
 
 def _call_as_main(task: Callable[[DictConfig], None], arguments: list[str]) -> None:

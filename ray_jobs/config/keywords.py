@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from prep.errors import UserError, did_you_mean
 from prep.schema import MIXTURE, key_types, listed_transforms
 from ray_jobs.config import CONF, recipes
-from ray_jobs.config.compose import Settings, explaining, settings_from
+from ray_jobs.config.compose import Settings, explaining, noting, settings_from, tokenizer_keys
 from ray_jobs.config.overrides import KEYS_OF_A_PLACE
 
 Config = dict[str, Any]
@@ -35,10 +35,12 @@ def compose_keywords(
     with explaining():
         defaults = _load(CONF / "config.yaml")
         del defaults["defaults"], defaults["hydra"]
-        from_files = OmegaConf.to_container(OmegaConf.merge(defaults, *_layers(file)))
+        layers = list(_layers(file))
+        from_files = OmegaConf.to_container(OmegaConf.merge(defaults, *layers))
         unresolved = OmegaConf.create(_merged(from_files, _only_literals(given)))
         resolved: Any = OmegaConf.to_container(unresolved, resolve=True, throw_on_missing=True)
-    return settings_from(file.stem, _merged(resolved, given)), data
+    stated = [key for each in (*layers, given) for key in tokenizer_keys(each)]
+    return settings_from(file.stem, noting(stated, _merged(resolved, given))), data
 
 
 def _find(recipe: str | os.PathLike[str]) -> Path:

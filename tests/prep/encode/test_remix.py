@@ -10,13 +10,13 @@ import pytest
 
 from prep.formats import FORMATS
 from prep.formats.text import TextFormat
+from shardmill import UserError, plan
 from tests.support.jobs import END, Output, byte_tokens, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.material import GPT2, ROOT
 
 TEXTS = prose(30, words=12)
 RECORDS = [{"id": f"d{at}", "text": text} for at, text in enumerate([*TEXTS, TEXTS[3], TEXTS[4] + " too"])]
-OWN_TOKENIZER = f"tokenizer.name={GPT2}"
-"""The default, which leaves the choice to the output."""
+WITH_GPT2 = f"tokenizer.name={GPT2}"
 ROWS = ("output.format=parquet", "pack.length=32")
 BEST_FIT = (*ROWS, "pack.mode=best_fit")
 HEAD = ("split.mode=head", "split.val_tokens=300")
@@ -31,6 +31,13 @@ def text(tmp_path_factory):
 @pytest.fixture(scope="module")
 def stored(text):
     return prepare(text, text.parent / "stored", "output.shard_tokens=700").folder
+
+
+def with_own_tokenizer(source, folder, *settings):
+    result = shardmill(
+        "prepare", f"source.path={source}", f"output.uri={folder}", "execution.mode=inline", *settings
+    )
+    return Output(folder, result)
 
 
 def content(output):
@@ -108,7 +115,7 @@ def test_splits_are_kept_and_what_was_cut_is_counted(text, tmp_path):
 def test_shards_mix_beside_text_and_a_mixture_converts_with_its_repeats(text, stored, tmp_path):
     few = write_jsonl(tmp_path / "in.jsonl", ["One more.", "And another."])
     job = "budget.tokens=1000", "+mixture.b.max_passes=30"
-    mixed = prepare("null", tmp_path / "mixed", *mixture(a=stored, b=few), *job, OWN_TOKENIZER)
+    mixed = with_own_tokenizer("null", tmp_path / "mixed", *mixture(a=stored, b=few), *job)
     assert content(mixed) == content(prepare("null", tmp_path / "text", *mixture(a=text, b=few), *job))
 
     converted = prepare(mixed.folder, tmp_path / "converted", "output.format=megatron")
@@ -162,7 +169,7 @@ def test_every_pair_of_formats(first, text, tmp_path):
 @pytest.mark.parametrize("name", ["raw", "best_fit", "mixture", "recipe_tinystories"])
 def test_outputs_of_the_first_release_are_read(name, tmp_path):
     old = Output(ROOT / "tests/first_release/outputs" / name)
-    remix = prepare(old.folder, tmp_path / "out", OWN_TOKENIZER, "source.split=all")
+    remix = with_own_tokenizer(old.folder, tmp_path / "out", "source.split=all")
     assert remix.manifest["tokenizer"] | {"trained_on": None} == old.manifest["tokenizer"] | {
         "trained_on": None
     }
@@ -184,22 +191,35 @@ def test_outputs_of_the_first_release_are_read(name, tmp_path):
 
 
 def test_tokenizers_that_differ_are_refused_unless_decoded(text, stored, tmp_path):
-    gpt2 = prepare(text, tmp_path / "gpt2", OWN_TOKENIZER)
-    assert "the vocabularies differ. Set source.decode=true" in refusal(gpt2.folder, tmp_path / "no")
-    both = *mixture(a=gpt2.folder, b=stored), "budget.tokens=99", OWN_TOKENIZER
-    assert "mixture.b.decode=true" in refusal("null", tmp_path / "no", *both)
-    decoded = prepare(stored, tmp_path / "decoded", OWN_TOKENIZER, "source.decode=true")
+    gpt2 = prepare(text, tmp_path / "gpt2", WITH_GPT2)
+    assert "the vocabularies differ. Set source.decode=true" in refusal(stored, tmp_path / "no", WITH_GPT2)
+    both = *mixture(a=gpt2.folder, b=stored), "budget.tokens=99"
+    assert "mixture.b.decode=true" in with_own_tokenizer("null", tmp_path / "no", *both).result.err
+    decoded = prepare(stored, tmp_path / "decoded", WITH_GPT2, "source.decode=true")
     assert content(decoded) == content(gpt2)
-    assert "another tokenizer" in decoded.result.err
+    assert (
+        with_own_tokenizer(stored, tmp_path / "own", "source.decode=true").tokens() == Output(stored).tokens()
+    )
     assert_leads_to_the_text(decoded.folder)
+
+
+def test_the_default_tokenizer_counts_as_named_in_a_recipe_and_in_python(stored, tmp_path):
+    (recipe := tmp_path / "recipe/mine.yaml").parent.mkdir()
+    recipe.write_text(f"# @package _global_\ntokenizer: {{name: {GPT2}}}")
+    by_command = with_own_tokenizer(stored, tmp_path / "no", "recipe=mine", "--config-dir", tmp_path)
+    assert "another tokenizer" in by_command.result.err
+    for name, keys in {recipe: {}, "text": {"tokenizer": {"name": GPT2}}}.items():
+        with pytest.raises(UserError, match="another tokenizer"):
+            plan(name, source={"path": stored}, output={"uri": tmp_path / "no"}, **keys)
 
 
 def test_the_outputs_frame_stays_and_tokens_may_be_added(text, tmp_path):
     first = prepare(text, tmp_path / "first", "tokenizer.frame=bos")
-    remix = prepare(first.folder, tmp_path / "out", OWN_TOKENIZER, "tokenizer.pad=<pad>", *BEST_FIT)
+    remix = with_own_tokenizer(first.folder, tmp_path / "out", "tokenizer.pad=<pad>", *BEST_FIT)
     rows = pq.read_table(remix.folder / "train_000.parquet")["input_ids"].to_pylist()
     assert {row[-1] for row in rows} >= {END + 1}
     assert remix.manifest["tokenizer"]["before"] == [END]
+    assert with_own_tokenizer(first.folder, tmp_path / "eos", "tokenizer.frame=eos").documents()[:30] == TEXTS
     assert_leads_to_the_text(remix.folder)
 
 

@@ -36,7 +36,7 @@ def documents_of(output, ranges, *arguments):
 @pytest.mark.parametrize("frame", ["eos", "bos"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_ranges_give_each_document_once_and_know_which_are_whole(layout, frame, tmp_path):
-    settings = (*LAYOUTS[layout], f"tokenizer.frame={frame}", "output.shard_tokens=70")
+    settings = (*LAYOUTS[layout], f"tokenizer.frame={frame}", "output.shard_tokens=150")
     output = prepare(write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "out", *settings)
     is_scattered = layout in ("best_fit", "rows")
     for split in (None, "train", "val"):
