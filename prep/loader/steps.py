@@ -88,10 +88,10 @@ class Steps:
     def documents(self, global_step: int) -> Iterator[DocumentInStep]:
         for rank, places in enumerate(self.global_places(global_step)):
             shares = self._stream.by_output(self._stream.windows_at(places))
-            windows = ((selection, start) for selection, starts in shares for start in starts.tolist())
-            for window, (selection, start) in enumerate(windows):
-                for at, stop, found in selection.locations(start, start + self._stream.length):
-                    yield DocumentInStep(rank, window, selection.uri, at, stop - at, found)
+            windows = ((tokens, start) for tokens, starts in shares for start in starts.tolist())
+            for window, (tokens, start) in enumerate(windows):
+                for at, stop, found in tokens.locations(start, start + self._stream.length):
+                    yield DocumentInStep(rank, window, tokens.uri, at, stop - at, found)
 
     def state(self, steps: int) -> dict[str, Any]:
         """Describe the run after so many of these steps."""

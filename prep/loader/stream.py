@@ -15,20 +15,20 @@ from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
 from prep.loader.order import shuffled
-from prep.loader.selection import Selection
+from prep.loader.training_tokens import TrainingTokens
 from prep.numerals import plural
 from prep.recipe import SplitName
 
 Folder = str | os.PathLike[str]
 
 
-class Batch(NamedTuple):
+class WindowStarts(NamedTuple):
     """Some windows of the stream, in order."""
 
     outputs: Int64s
     """The number of each one's output."""
     starts: Int64s
-    """Where each one begins in its output's selection."""
+    """Where each one begins among its output's training tokens."""
 
 
 class WindowStream:
@@ -48,16 +48,16 @@ class WindowStream:
             raise UserError("The list of outputs is empty. Name at least one.")
         self.length = positive("length", length)
         self._seed = None if seed is None else operator.index(seed)
-        self._selections = [Selection(storage.absolute(os.fspath(each)), split, source) for each in folders]
-        for each in self._selections:
+        self._outputs = [TrainingTokens(storage.absolute(os.fspath(each)), split, source) for each in folders]
+        for each in self._outputs:
             if len(each) < self.length:
                 raise UserError(f"length={length:,} is more than the {len(each):,} tokens of {each}.")
-            if each.tokenizer != self._selections[0].tokenizer:
+            if each.tokenizer != self._outputs[0].tokenizer:
                 raise UserError(
-                    f"{self._selections[0]} and {each} have different tokenizers, so an id would change its "
+                    f"{self._outputs[0]} and {each} have different tokenizers, so an id would change its "
                     "meaning during training. Prepare both with the same tokenizer settings."
                 )
-        self._counts = np.array([len(each) // self.length for each in self._selections], np.int64)
+        self._counts = np.array([len(each) // self.length for each in self._outputs], np.int64)
         self._first_places = offsets_of(self._counts * _epochs_of_each(epochs, len(folders)))
 
     def __len__(self) -> int:
@@ -66,29 +66,29 @@ class WindowStream:
     def identity(self, place: int) -> dict[str, object]:
         """Describe all that decides the windows before a place. Later outputs and epochs may then change."""
         current = int(self._first_places[1:-1].searchsorted(place))
-        tokens = self._selections[current].identity
+        tokens = self._outputs[current].identity
         if current:
-            earlier = [each.identity for each in self._selections[:current]]
+            earlier = [each.identity for each in self._outputs[:current]]
             tokens = fingerprint(earlier, self._first_places[: current + 1].tolist(), tokens)
         return {"tokens": tokens, "length": self.length, "seed": self._seed}
 
-    def windows_at(self, places: Int64s) -> Batch:
+    def windows_at(self, places: Int64s) -> WindowStarts:
         outputs = self._first_places.searchsorted(places, "right") - 1
         windows = places - self._first_places[outputs]
         for output in np.unique(outputs).tolist():
             own, count = outputs == output, int(self._counts[output])
             seed = self._seed
             windows[own] = windows[own] % count if seed is None else shuffled(windows[own], count, seed)
-        return Batch(outputs, windows * self.length)
+        return WindowStarts(outputs, windows * self.length)
 
-    def by_output(self, batch: Batch) -> Iterator[tuple[Selection, Int64s]]:
+    def by_output(self, batch: WindowStarts) -> Iterator[tuple[TrainingTokens, Int64s]]:
         """Yield each output's share of a batch, in order. An empty batch gives one empty share."""
         first, last = (int(batch.outputs[0]), int(batch.outputs[-1])) if len(batch.outputs) else (0, 0)
         if first == last:
-            yield self._selections[first], batch.starts
+            yield self._outputs[first], batch.starts
             return
         for output in range(first, last + 1):
-            yield self._selections[output], batch.starts[batch.outputs == output]
+            yield self._outputs[output], batch.starts[batch.outputs == output]
 
 
 def positive(name: str, value: int) -> int:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from prep.arrays import Flags, Int64s
 from prep.errors import UserError
 from prep.loader.output import checked_index
-from prep.loader.selection import Selection
 from prep.loader.steps import STATE_KEYS, Steps
-from prep.loader.stream import Batch, Folder, WindowStream, positive
+from prep.loader.stream import Folder, WindowStarts, WindowStream, positive
+from prep.loader.training_tokens import TrainingTokens
 from prep.recipe import SplitName
 
 try:
@@ -71,7 +71,7 @@ class Windows(Dataset):  # type: ignore[misc]
 
     def _start_from(self, state: Mapping[str, Any] | None) -> None:
         self._steps = self._steps_from(state)
-        self._ordered: tuple[int, Batch] | None = None
+        self._ordered: tuple[int, WindowStarts] | None = None
         self._taken, self._is_indexed = 0, False
         """One more than the latest step that was read, and whether by its index, as a DataLoader does."""
         self._steps_to_skip = 0
@@ -111,13 +111,15 @@ class Windows(Dataset):  # type: ignore[misc]
 
         After a resume, this counts the steps from there. For a trainer's step, use `global_starts`.
         """
-        return self._for_each_output(self._batch(checked_index(step, len(self), "step")), Selection.in_split)
+        return self._for_each_output(
+            self._batch(checked_index(step, len(self), "step")), TrainingTokens.in_split
+        )
 
     def global_starts(self, step: SupportsIndex) -> Int64s:
         """Like `starts`, for a step that counts from the start of the run, through every resume."""
         by_rank = self._steps.global_places(operator.index(step))
         places = by_rank[self._rank] if self._rank < len(by_rank) else np.empty(0, np.int64)
-        return self._for_each_output(self._stream.windows_at(places), Selection.in_split)
+        return self._for_each_output(self._stream.windows_at(places), TrainingTokens.in_split)
 
     def state(self, steps: int) -> dict[str, Any]:
         """Return `state_dict(steps)` as just four values, without what `global_starts` needs."""
@@ -158,25 +160,27 @@ class Windows(Dataset):  # type: ignore[misc]
 
     def _read(self, step: int) -> torch.Tensor | dict[str, Any]:
         batch, length = self._batch(step), self._stream.length
-        ids = torch.from_numpy(self._for_each_output(batch, Selection.gather, length))
+        ids = torch.from_numpy(self._for_each_output(batch, TrainingTokens.gather, length))
         if not self._boundaries:
             return ids
         return {
             "input_ids": ids,
-            **_boundaries(self._for_each_output(batch, Selection.document_starts, length)),
+            **_boundaries(self._for_each_output(batch, TrainingTokens.document_starts, length)),
         }
 
-    def _batch(self, step: int) -> Batch:
+    def _batch(self, step: int) -> WindowStarts:
         steps = max(1, WINDOWS_ORDERED_AT_ONCE // self._batch_size)
         group, within = divmod(step, steps)
         if not self._ordered or self._ordered[0] != group:
             places = self._steps.places(range(group * steps, (group + 1) * steps), self._rank)
             self._ordered = group, self._stream.windows_at(places)
         ordered, rows = self._ordered[1], slice(within * self._batch_size, (within + 1) * self._batch_size)
-        return Batch(ordered.outputs[rows], ordered.starts[rows])
+        return WindowStarts(ordered.outputs[rows], ordered.starts[rows])
 
-    def _for_each_output(self, batch: Batch, read: Callable[..., NDArray[Any]], *more: int) -> NDArray[Any]:
-        arrays = [read(selection, starts, *more) for selection, starts in self._stream.by_output(batch)]
+    def _for_each_output(
+        self, batch: WindowStarts, read: Callable[..., NDArray[Any]], *more: int
+    ) -> NDArray[Any]:
+        arrays = [read(tokens, starts, *more) for tokens, starts in self._stream.by_output(batch)]
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 

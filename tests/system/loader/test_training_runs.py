@@ -145,7 +145,7 @@ def assert_boundaries(windows, labelled):
 
 @pytest.mark.parametrize("source", [None, "web", "code"])
 def test_boundaries_of_a_mixture_and_of_one_source_are_the_indexs(mixed, source, monkeypatch):
-    monkeypatch.setattr("prep.loader.selection.FRAGMENTS_KEPT", 5)
+    monkeypatch.setattr("prep.loader.training_tokens.FRAGMENTS_KEPT", 5)
     windows = windows_of(mixed, seed=None, boundaries=True, source=source)
     assert_boundaries(windows, labelled_tokens(mixed, source))
     copy, tokens = pickle.loads(pickle.dumps(windows)), mixed.tokens()

@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from prep import storage
 from prep.arrays import Flags, Int64s, offsets_of
 from prep.errors import UserError, did_you_mean
+from prep.filenames import SAVED_TOKENIZER
 from prep.fingerprint import fingerprint
 from prep.formats.format import split_range
 from prep.loader import fork_safe
+from prep.loader.files import ListedFiles
 from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.index import Location, SplitIndex, numbers_of
 from prep.loader.output import TokenArray
@@ -40,7 +42,7 @@ class _Fragments:
     """The source, the document and the offset of the first token, and of the one after the last."""
 
 
-class Selection:
+class TrainingTokens:
     """Positions count the selected tokens from 0. With no `source`, they are the split's own positions."""
 
     def __init__(self, uri: str, split: SplitName, source: str | None) -> None:
@@ -52,7 +54,7 @@ class Selection:
                 f"The rows of {storage.shown(uri)} hold padding, which windows would train on. Open it with "
                 "datasets.load_dataset, which gives the labels too, or prepare it with pack.mode=concat."
             )
-        self.tokenizer: str = manifest.tokenizer["sha256"]
+        self.tokenizer = ListedFiles(uri, manifest)[SAVED_TOKENIZER].record.sha256
         hashes = [shard.sha256 for shard in manifest.shards(split)]
         if source is None:
             self.identity, self._starts = fingerprint(hashes), self._index.starts
