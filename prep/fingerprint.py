@@ -17,8 +17,9 @@ GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 def fingerprint(*values: object) -> str:
-    """Hash JSON-like values and dataclasses to 128 bits, alike in every process and on every machine."""
-    return hashlib.sha256(orjson.dumps(values, option=orjson.OPT_SORT_KEYS)).hexdigest()[:FINGERPRINT_LENGTH]
+    """Hash JSON-like values, arrays and dataclasses to 128 bits, alike on every machine."""
+    data = orjson.dumps(values, option=orjson.OPT_SORT_KEYS | orjson.OPT_SERIALIZE_NUMPY)
+    return hashlib.sha256(data).hexdigest()[:FINGERPRINT_LENGTH]
 
 
 def split_mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -48,19 +48,20 @@ class FileRanges:
     """Ranges of files, which hold some rows in order. It is false if there are none."""
 
     files: list[str]
-    starts: list[int]
-    stops: list[int]
+    starts: Int64s
+    stops: Int64s
+    """The driver holds millions of these, which as lists would take far more memory."""
 
     def __bool__(self) -> bool:
         return bool(self.files)
 
     def read(self, work: Workspace) -> list[pa.Table]:
-        ranges = zip(self.files, self.starts, self.stops, strict=True)
+        ranges = zip(self.files, self.starts.tolist(), self.stops.tolist(), strict=True)
         return list(map_ahead(lambda each: read_rows(work, *each), ranges, READS_AT_ONCE))
 
     def in_tasks(self) -> list["FileRanges"]:
         """Divide them, with about as much in each share as one task should hold."""
-        sizes = np.maximum(np.subtract(self.stops, self.starts), BYTES_IN_A_TASK // MOST_READS_IN_A_TASK)
+        sizes = np.maximum(self.stops - self.starts, BYTES_IN_A_TASK // MOST_READS_IN_A_TASK)
         cuts = cut_by_weight(sizes, BYTES_IN_A_TASK)
         return [FileRanges(self.files[cut], self.starts[cut], self.stops[cut]) for cut in cuts]
 
@@ -79,9 +80,7 @@ class _Files:
     def partitions(self, number: int) -> FileRanges:
         starts, stops = self.offsets[:, number], self.offsets[:, number + 1]
         used = np.flatnonzero(starts < stops)
-        return FileRanges(
-            [self.names[at] for at in used.tolist()], starts[used].tolist(), stops[used].tolist()
-        )
+        return FileRanges([self.names[at] for at in used.tolist()], starts[used], stops[used])
 
 
 class Exchange:
