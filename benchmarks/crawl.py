@@ -1,6 +1,7 @@
 """WARC to shards with recipe=crawl, beside FineWeb's pipeline in datatrove, in CPU time. Also its memory.
 
-python -m benchmarks.crawl CORPUS --datatrove PYTHON --language-model lid.176.ftz [--only speed|memory]
+python -m benchmarks.crawl CORPUS --datatrove PYTHON --language-model lid.176.ftz [--copies 1 3]
+python -m benchmarks.crawl CORPUS --memory
 """
 
 import argparse
@@ -13,7 +14,9 @@ from pathlib import Path
 from benchmarks.commands import PEERS, Command, copies, keep_to_this_machine, measure, shardmill
 from tests.support.material import GPT2, hub_file
 
-COPIES = 10
+COPIES_FOR_SPEED = (1, 3)
+COPIES_FOR_MEMORY = (1, 4, 40)
+"""The last is a file of 1 GB, as large as one of Common Crawl's."""
 
 
 def cpu_seconds(command: Command) -> tuple[float, int]:
@@ -35,35 +38,36 @@ def ours(source: Path, *settings: str) -> Command:
     return shardmill(*recipe, f"source.path={source}", *settings)
 
 
-def speed(files: list[Path], folder: Path, python: Path, model: Path) -> None:
-    one, many = copies(files, 1, folder / "one"), copies(files, COPIES, folder / "many")
-    megabytes = sum(len(gzip.decompress(file.read_bytes())) for file in files) / 1e6
-    theirs = "source.transforms.extract.engine=trafilatura", f"source.transforms.language.model={model}"
-    cpu_seconds(ours(files[0]))  # It fills the compile cache.
-    commands: dict[str, tuple[Command, int]] = {
-        "datatrove": (lambda out: [python, PEERS / "datatrove_crawl.py", one, out, hub_file(GPT2), model], 1),
-        "shardmill, one copy": (ours(one), 1),
-        f"shardmill, {COPIES} copies": (ours(many), COPIES),
-        "with trafilatura and fastText": (ours(one, *theirs), 1),
+def speed(files: list[Path], count: int, folder: Path, python: Path, model: Path) -> None:
+    source = copies(files, count, folder / f"copies{count}")
+    megabytes = count * sum(len(gzip.decompress(file.read_bytes())) for file in files) / 1e6
+    commands: dict[str, Command] = {
+        "datatrove": lambda out: [python, PEERS / "datatrove_crawl.py", source, out, hub_file(GPT2), model],
+        "shardmill": ours(source),
     }
-    rates = {}
-    for name, (command, count) in commands.items():
-        seconds, kept = cpu_seconds(command)
-        rates[name] = count * megabytes / seconds
+    if count == 1:  # It is nearly as slow as datatrove, so its start hardly counts.
+        commands["with trafilatura and fastText"] = ours(
+            source,
+            "source.transforms.extract.engine=trafilatura",
+            f"source.transforms.language.model={model}",
+        )
+    print(f"{megabytes:.0f} MB of HTML")
+    seconds = {}
+    for name, command in commands.items():
+        seconds[name], kept = cpu_seconds(command)
         print(
-            f"{name:<30} {seconds:6.1f} s, {rates[name]:5.1f} MB/s, "
-            f"{rates[name] / rates['datatrove']:4.1f} times datatrove, {kept:,} kept",
+            f"  {name:<30} {seconds[name]:6.1f} s, {megabytes / seconds[name]:5.1f} MB/s, "
+            f"{seconds['datatrove'] / seconds[name]:4.1f} times datatrove, {kept:,} kept",
             flush=True,
         )
 
 
-def memory(files: list[Path], folder: Path) -> None:
+def memory(files: list[Path], count: int, folder: Path) -> None:
     """On Ray, with all the input in one file, which the workers share."""
-    data = b"".join(file.read_bytes() for file in files)
-    for count in (1, COPIES):
-        (source := folder / f"{count}.warc.gz").write_bytes(data * count)
-        run = measure(ours(source, "execution.mode=ray")(folder / f"out{count}"))
-        print(f"one file of {source.stat().st_size / 1e6:4.0f} MB: {run}", flush=True)
+    with (source := folder / "all.warc.gz").open("wb") as stream:
+        stream.writelines(file.read_bytes() for file in files * count)
+    run = measure(ours(source, "execution.mode=ray")(folder / f"out{count}"))
+    print(f"one file of {source.stat().st_size / 1e6:5.0f} MB: {run}", flush=True)
 
 
 def main() -> None:
@@ -71,17 +75,22 @@ def main() -> None:
     parser.add_argument("corpus", type=Path, help="a folder with crawl/pages/*.warc.gz")
     parser.add_argument("--datatrove", type=Path, help="a Python that has datatrove[processing]")
     parser.add_argument("--language-model", type=Path, help="fastText's lid.176.ftz or lid.176.bin")
-    parser.add_argument("--only", choices=["speed", "memory"])
+    parser.add_argument("--memory", action="store_true", help="measure the memory, and not the speed")
+    parser.add_argument(
+        "--copies", type=int, nargs="+", help="the sizes of the input, in copies of the pages"
+    )
     options = parser.parse_args()
-    if options.only != "memory" and not (options.datatrove and options.language_model):
+    if not (options.memory or (options.datatrove and options.language_model)):
         parser.error("the speed is measured beside datatrove: give --datatrove and --language-model")
     keep_to_this_machine()
     files = sorted((options.corpus / "crawl/pages").glob("*.warc.gz"))
+    cpu_seconds(ours(min(files, key=lambda file: file.stat().st_size)))  # It fills the compile cache.
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "memory":
-            speed(files, Path(folder), options.datatrove, options.language_model.resolve())
-        if options.only != "speed":
-            memory(files, Path(folder))
+        for count in options.copies or (COPIES_FOR_MEMORY if options.memory else COPIES_FOR_SPEED):
+            if options.memory:
+                memory(files, count, Path(folder))
+            else:
+                speed(files, count, Path(folder), options.datatrove, options.language_model.resolve())
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ if __name__ == "__main__":
     source, output, tokenizer, model = sys.argv[1:]
     steps = [
         WarcReader(source),
-        Trafilatura(favour_precision=True),
+        Trafilatura(favour_precision=True, timeout=60),  # With its 1 s, a busy machine would skip pages.
         LocalLanguageFilter(model),
         filters.GopherRepetitionFilter(),
         filters.GopherQualityFilter(),

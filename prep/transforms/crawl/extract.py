@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -25,10 +26,13 @@ from prep.transforms.crawl.verdicts import DropVerdict, with_verdicts
 KIND = "extract"
 DEEPEST = 256
 """As in libxml2, trafilatura's parser, which leaves out whatever is deeper."""
+LARGE_PAGE_BYTES, DEEPEST_IN_A_LARGE_PAGE = 512 << 10, 64
+"""Of the stripped page. The extractor reads each element's whole content, so its time is size times depth."""
 PAGE_TOO_DEEP = "page_too_deep"
+MOST_TAGS = 200_000
+TAGS_BETWEEN_DEPTH_CHECKS = 10_000
 LIMITS = {
-    "unclosed": (4096, PAGE_TOO_DEEP, "tags that are not closed"),
-    "tags_and_attributes": (200_000, PAGE_TOO_LARGE, "tags and attributes"),
+    "tags_and_attributes": (MOST_TAGS, PAGE_TOO_LARGE, "tags and attributes"),
     "attributes": (1000, PAGE_TOO_LARGE, "attributes on one element"),
     "options": (10_000, PAGE_TOO_LARGE, "options in its menus"),
     "copied_bytes": (128 << 20, PAGE_TOO_DEEP, "bytes of unclosed formatting elements to copy"),
@@ -36,11 +40,10 @@ LIMITS = {
 """For each measure of `MarkupCounts`: its limit, the reason for going over it, and its words."""
 SHORTEST_MAIN_TEXT = 200
 AROUND_THE_TEXT = ("nav", "aside", "header", "footer")
-_TOO_DEEP = "html" + ">*" * DEEPEST
 _MARKUP = re.compile(rb"</[a-z]\w*\s*>|<(?:!doctype|html|body|p|div|br)\b[^<>]{0,1000}>", re.IGNORECASE)
 
 Engine = Callable[[bytes, Any], str | None]
-"""Takes a page as UTF-8, and as resiliparse's tree."""
+"""Takes a page as UTF-8, and as resiliparse's tree of its stripped markup."""
 
 log = logging.getLogger(__name__)
 
@@ -98,17 +101,24 @@ class Extract(BuiltIn):
 def _extracted(engine: Engine, html: bytes) -> str | DropVerdict:
     from resiliparse.parse.html import HTMLTree
 
-    from prep.transforms.crawl.markup import measure  # It loads the compiler.
+    from prep.transforms.crawl.markup import strip_and_count  # It loads the compiler.
 
     if len(html) > MOST_PAGE_BYTES:
         return DropVerdict(PAGE_TOO_LARGE, f"it has over {MOST_PAGE_BYTES:,} bytes")
-    markup = measure(html)
+    stripped, counts = strip_and_count(html)
     for name, (limit, reason, words) in LIMITS.items():
-        if getattr(markup, name) > limit:
+        if getattr(counts, name) > limit:
             return DropVerdict(reason, f"it has over {limit:,} {words}")
-    tree = HTMLTree.parse_from_bytes(html, "utf-8")
-    if tree.document.query_selector(_TOO_DEEP):
-        return DropVerdict(PAGE_TOO_DEEP, f"its elements are nested over {DEEPEST} deep")
+    tag_starts = np.flatnonzero(np.frombuffer(stripped, np.uint8) == ord("<"))
+    if len(tag_starts) > MOST_TAGS:
+        return DropVerdict(PAGE_TOO_LARGE, f"it has over {MOST_TAGS:,} times the sign <")
+    deepest = DEEPEST if len(stripped) <= LARGE_PAGE_BYTES else DEEPEST_IN_A_LARGE_PAGE
+    # Parsing takes the square of the depth, and only a parser knows which end tags close anything. So it gets
+    # ever longer beginnings of a large page, and never meets much more depth than the last one had.
+    for end in (*tag_starts[TAGS_BETWEEN_DEPTH_CHECKS::TAGS_BETWEEN_DEPTH_CHECKS], len(stripped)):
+        tree = HTMLTree.parse_from_bytes(stripped[:end], "utf-8")
+        if tree.document.first_element_child.matches(f":has({'>*' * deepest})"):
+            return DropVerdict(PAGE_TOO_DEEP, f"its elements are nested over {deepest} deep")
     text = engine(html, tree)
     return text if text and not text.isspace() else DropVerdict("no_text", f"in {len(html):,} bytes of HTML")
 

@@ -7,7 +7,7 @@ import pytest
 
 from prep.sources.pages import IS_HTML, MOST_PAGE_BYTES
 from prep.transforms.crawl.extract import DEEPEST
-from prep.transforms.crawl.markup import measure
+from prep.transforms.crawl.markup import strip_and_count
 from tests.support.curation import pinned, table_of
 from tests.support.inputs import write
 from tests.support.jobs import prepare, refusal, write_parquet
@@ -44,18 +44,23 @@ def test_html_is_taken_from_any_column_and_plain_text_is_left_alone(tmp_path):
 @pytest.mark.parametrize(
     ("html", "reason"),
     [
-        ("<div>" * 1_000_000, "page_too_deep"),
+        ("<div>" * 190_000, "page_too_deep"),
         ("<div>" * DEEPEST, "page_too_deep"),
+        ("<div>" * 100 + "word " * 200_000, "page_too_deep"),
         ("<div/>" * 50_000, "page_too_deep"),
-        ("<svg><style>" + "<div>" * 50_000, "page_too_deep"),
+        ("<svg><xmp>" + "<div>" * 190_000, "page_too_deep"),
+        ("<span><div></span></div>" * 45_000, "page_too_deep"),  # The parser ignores each </span>.
+        ("<br>" * 30_000 + "<div><object></div></object>" * 40_000, "page_too_deep"),
         ("<!-->" + "<div>" * 50_000, "page_too_deep"),
-        ("<li><dd>" * 2000, "page_too_deep"),
-        ("<p>" + "".join(f"<b a={n}>" for n in range(200)) + "<p>x" * 50_000, "page_too_deep"),
-        (f"<p><a href='{'a' * 1_000_000}'>" + "<p>x" * 50_000, "page_too_deep"),
+        ("<li><dd>" * 90_000, "page_too_deep"),
+        ("<p>" + "".join(f"<b id={n}>" for n in range(200)) + "<p>x" * 50_000, "page_too_deep"),
+        (f"<p><a id='{'a' * 1_000_000}'>" + "<p>x" * 50_000, "page_too_deep"),
+        (f"<div><b id='{'a' * 1_000_000}'><table></b></table></div>" + "<p>x" * 50_000, "page_too_deep"),
         ("<p " + " ".join(f"a{n}=1" for n in range(100_000)) + ">", "page_too_large"),
         ("".join(f"<body a{n}=1>" for n in range(2000)), "page_too_large"),
         ("<select>" + "<option>x" * 100_000, "page_too_large"),
         ("<br>" * 1_000_000, "page_too_large"),
+        ("< " * 1_000_000, "page_too_large"),
         ("a" * MOST_PAGE_BYTES, "page_too_large"),
     ],
     ids=lambda value: value[:14],
@@ -74,11 +79,39 @@ def test_a_page_that_would_stall_the_parser_is_dropped(html, reason):
         "<script>" + "a<b; '<div>';" * 10_000 + "</SCRIPT >",
         "<!-- " + "<div>" * 10_000 + " -->",
         "<img alt='" + "<div> " * 10_000 + "'>",
+        "<template><template></template>" + "<div>" * 190_000 + "</template>",
     ],
     ids=lambda value: value[:14],
 )
 def test_a_page_that_is_only_untidy_is_kept(html):
     assert extracted([f"<html><body>{html}<p>{ARTICLE}"]) == [ARTICLE]
+
+
+SNIPPETS = (
+    "one| two |\n  |a < b|&amp;|<|<br/>|<p>|</p>|<li>|<b>|</b>|</>|<!doctype html>|<?x y?>|"
+    "<div data-x='>' class=menu>a menu</div>|<P HIDDEN>no</P>|<i title=''style = 'display:none'id=a>no</i>|"
+    "<a href=/a/>link</a>|<pre>  <b>a</b>\n\n  <b>b</b></pre>|<xmp><a href=a></xmp>|"
+    "<!-- <p>no -->|<!-->|<!--a--!>|<style>a<b{}</style>|<textarea><p>no</textarea >|<iframe><p>no</iframe>|"
+    "<script><!-- write('<script>no</script>no') //--></script>|<script><!-- --> '<script>'</script>|"
+    "<script src=a />no</script>|<svg><title/><style>a</style><path d='a'/></svg>|"
+    "<template><p>no<template>no</template>no</template>|<ng-template>yes</ng-template>"
+)
+
+
+def test_stripping_a_page_changes_none_of_its_text():
+    from resiliparse.extract.html2text import extract_plain_text
+
+    dice = random.Random(0)
+    for _ in range(1000):
+        html = (
+            "<body>"
+            + "".join(dice.choices(SNIPPETS.split("|"), k=8))
+            + dice.choice(["", "<p class='a", "<plaintext><b>"])
+        )
+        stripped = strip_and_count(html.encode())[0].decode()
+        assert extract_plain_text(stripped, main_content=True) == extract_plain_text(
+            html, main_content=True
+        ), html
 
 
 def test_the_scan_counts_what_pythons_parser_finds_and_takes_any_soup():
@@ -97,7 +130,7 @@ def test_the_scan_counts_what_pythons_parser_finds_and_takes_any_soup():
     dice = random.Random(0)
     for _ in range(200):
         (parser := Counting()).feed(html := "".join(dice.choices(tags, k=20)))
-        assert measure(html.encode()).tags_and_attributes == parser.count
+        assert strip_and_count(html.encode())[1].tags_and_attributes == parser.count
     soups = ["<p>" + "".join(dice.choices(scraps, k=dice.randrange(12))) for _ in range(500)]
     assert extracted(soups) == extracted(soups[::-1])[::-1]
 
