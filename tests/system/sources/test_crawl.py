@@ -13,7 +13,9 @@ from statistics import mean
 import pyarrow.parquet as pq
 import pytest
 
+from prep.transforms.crawl.markup import strip_and_count
 from tests.support import dying
+from tests.support.inputs import read_texts, write
 from tests.support.jobs import Output, job_arguments, prepare, shardmill_process
 from tests.support.material import material
 from tests.support.warcs import page
@@ -34,6 +36,22 @@ def test_the_extracted_text_is_the_labelled_main_text(tmp_path, name, least):
     texts = texts_by_id(prepare(crawl / f"pages/{name}*", tmp_path / "out"))
     labels = pq.read_table(crawl / f"labels/{name}.parquet").to_pylist()
     assert mean(word_f1(texts.get(label["id"], ""), label["main_text"]) for label in labels) >= least
+
+
+def test_stripping_real_pages_takes_nothing_that_resiliparse_reads():
+    """Its rules count a script as text of the element around it, so scripts are emptied on both sides."""
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.html import HTMLTree
+
+    for html in read_texts(material("corpus/crawl/pages/random.warc.gz")):
+        tree = HTMLTree.parse(html)
+        for element in tree.document.query_selector_all(
+            "script,style,textarea,title,iframe,noembed,noframes"
+        ):
+            if element.first_child:
+                element.first_child.value = ""
+        stripped = strip_and_count(html.encode())[0].decode()
+        assert extract_plain_text(stripped, main_content=True) == extract_plain_text(tree, main_content=True)
 
 
 @pytest.mark.parametrize(
@@ -106,10 +124,16 @@ def test_what_wget_crawls_from_a_local_site(tmp_path):
 
 
 def test_the_recipe_gives_the_same_bytes_for_any_workers_and_after_a_kill(tmp_path):
-    source = material("corpus/crawl/pages/articles.warc.gz")
+    articles = material("corpus/crawl/pages/articles.warc.gz").read_bytes()
+    source = write(tmp_path / "warcs/a.warc.gz", articles).parent
+    # The first pages again, each with a word changed.
+    records = re.split(rb"(?=WARC/1\.\d\r\n)", gzip.decompress(articles))[:30]
+    write(source / "b.warc", b"".join(record.replace(b" would ", b" could ") for record in records))
     settings = ["recipe=crawl", "source.block_bytes=400k", "output.shard_tokens=100k"]
     expected = prepare(source, tmp_path / "inline", *settings)
     assert expected.manifest["documents"]["kept"] > 50
+    assert expected.manifest["documents"]["dropped"]["near_duplicate"] >= 5
+    assert {row["file"] for row in expected.index()} == {"a.warc.gz"}
     job = functools.partial(job_arguments, source)
     on_ray = shardmill_process(*job(tmp_path / "ray", *settings, "execution.mode=ray", "execution.workers=2"))
     assert on_ray.code == 0, on_ray.err
