@@ -50,6 +50,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Extract(BuiltIn):
+    version = 2
+
     engine: Literal["resiliparse", "trafilatura", "none"] = "resiliparse"
     pages_only: bool = False
     """Leave all text as it is that does not come from a WARC or HTML file."""

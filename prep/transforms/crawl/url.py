@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from unicodedata import normalize
 
 from xxhash import xxh3_128_hexdigest
 
@@ -22,6 +23,7 @@ _LIST_SUFFIX = r"\.(te?xt|csv|tsv|list|lst|hosts|dat|json|ya?ml|gz|tgz|tar|zip|z
 _NAMES_A_DOMAIN_LIST = re.compile(rf"^[^/]*{_LIST_SUFFIX}|^(\.{{0,2}}|[^./]+)/|^[^.:]+$", re.IGNORECASE)
 """No domain looks like this, so a mistyped file's name is an error, and not a domain that blocks nothing."""
 _NAMES_A_WORD_LIST = re.compile(rf"{_LIST_SUFFIX}|/", re.IGNORECASE)
+_NAMES_A_TABLE = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -84,7 +86,7 @@ class PinnedUrl(BuiltIn):
                 return DropVerdict("blocked_domain", entry)
             if not self.words:
                 return None
-            words = _WORD.findall(f"{_in_unicode(address.host)} {address.path}")
+            words = _words_of(f"{_in_unicode(address.host)} {address.path}")
             joined = f" {' '.join(words)} "
             found = chain(filter(single.__contains__, words), filter(joined.__contains__, others))
             return next((DropVerdict("blocked_word", word.strip()) for word in found), None)
@@ -113,6 +115,11 @@ def _inline_and_lists(
 
 def _words_in(lists: Iterable[ListText]) -> Iterator[str]:
     for text in lists:
+        if _NAMES_A_TABLE.search(text.shown):
+            raise UserError(
+                f"{text.shown} is a table, whose header and other columns would be blocked as words too. "
+                "Save only the words in a .txt file, one on each line."
+            )
         for chunk in text.chunks:
             if "\ufffd" in chunk:
                 raise UserError(f"{text.shown} is not UTF-8. Save it in that encoding.")
@@ -122,9 +129,14 @@ def _words_in(lists: Iterable[ListText]) -> Iterator[str]:
 def _pattern_of(entry: str) -> str:
     """A `*` at an end lets the URL's word go on there."""
     entry = entry.strip().strip("\"'").lower()
-    if not (words := " ".join(_WORD.findall(entry))):
+    if not (words := " ".join(_words_of(entry))):
         return ""
     return ("" if entry.startswith("*") else " ") + words + ("" if entry.endswith("*") else " ")
+
+
+def _words_of(text: str) -> list[str]:
+    """An accent may be stored apart from its letter, as macOS does, and would then cut the word in two."""
+    return _WORD.findall(normalize("NFC", text))
 
 
 def _in_unicode(host: str) -> str:

@@ -43,6 +43,7 @@ def test_stripping_real_pages_takes_nothing_that_resiliparse_reads():
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
+    main_text = functools.partial(extract_plain_text, main_content=True, alt_texts=False)
     for html in read_texts(material("corpus/crawl/pages/random.warc.gz")):
         tree = HTMLTree.parse(html)
         for element in tree.document.query_selector_all(
@@ -51,7 +52,7 @@ def test_stripping_real_pages_takes_nothing_that_resiliparse_reads():
             if element.first_child:
                 element.first_child.value = ""
         stripped = strip_and_count(html.encode())[0].decode()
-        assert extract_plain_text(stripped, main_content=True) == extract_plain_text(tree, main_content=True)
+        assert main_text(stripped) == main_text(tree)
 
 
 @pytest.mark.parametrize(

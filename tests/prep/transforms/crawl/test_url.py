@@ -54,9 +54,11 @@ def test_words_match_whole_in_any_case_and_never_across_separators():
         "http://xn--bcher-kva.de/": "bücher",
         "http://x.com/sexy": "sex",
         "http://x.com/888": "888",
+        "http://x.com/gl%C3%BCck": "glück",
+        "http://x.com/bu%CC%88cher": "bücher",
         **dict.fromkeys(["http://x.com/casinos", "http://x.com/groups-explained", "http://essex.uk/money"]),
     }
-    words = ["Casino", "free-money", "bücher", "sex*", "*groupsex*", 888]
+    words = ["Casino", "free-money", "bücher", "sex*", "*groupsex*", 888, "glu\u0308ck"]
     assert verdicts(list(expected), words=words) == list(expected.values())
 
 
@@ -130,6 +132,12 @@ def test_a_wrong_file_is_refused(tmp_path, name, data, message):
     with pytest.raises(UserError, match=message) as error:
         pinned("url", domains=[str(tmp_path / name)])
     assert "source.exclude" not in str(error.value)
+
+
+def test_a_tables_header_is_not_blocked_as_words(tmp_path):
+    (tmp_path / "words.CSV").write_text("word,category\ncasino,games\n")
+    with pytest.raises(UserError, match="is a table"):
+        pinned("url", words=[str(tmp_path / "words.CSV")])
 
 
 @pytest.mark.parametrize(
