@@ -36,10 +36,13 @@ _FILE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".avif", ".j
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _LAST_OCTETS = re.compile(rf"\.(?<=[0-9]\.){_OCTET}\.{_OCTET}\.{_OCTET}(?![0-9A-Za-z]|\.[0-9])")
 _FIRST_OCTET = re.compile(rf"(?<![0-9A-Za-z])(?<![0-9]\.){_OCTET}\Z")
-_BEFORE_A_VERSION = re.compile(
-    r"(?:(?i:(?<![a-z])(?:vers(?:i[oó]n\w{0,2}|ão|ie)|ver|v|release|build|revision|rev|patch|firmware|kernel|linux|"
-    r"sections?|chapter|clause|paragraph|annex|table|figure)(?: number| is)?)[\s.:=\"'(_-]*"
-    r"|§\s*|[a-z][=~]=|(?<![\w/.])[A-Z][a-z]\w*/)\Z"  # The last two are `numpy==` and `Chrome/`.
+_GAP = r"(?: number| is)?[\s.:=\"'(_-]*"
+_BEFORE_A_VERSION = re.compile(rf"(?i)(?<![a-z])(?:vers(?:i[oó]n\w{{0,2}}|ão|ie)|ver|v){_GAP}\Z")
+_OFTEN_BEFORE_A_VERSION = re.compile(
+    r"(?:(?i:(?<![a-z])(?:release|build|revision|rev|patch|firmware|kernel|linux|"
+    rf"sections?|chapter|clause|paragraph|annex|table|figure){_GAP})|§\s*"
+    r"|[a-z](?<!ip)(?<!addr|host)(?<!src|dst)[=~]="  # `numpy==`, but not a packet filter's `ip.src==`.
+    r"|(?<![\w/.])[A-Z][a-z]\w*/)\Z"  # `Chrome/`
 )
 _ARCHIVE_SUFFIX = re.compile(r"\.(?:tar|tgz|zip|whl|jar)\b")
 _BEFORE_AN_ADDRESS = re.compile(
@@ -134,8 +137,12 @@ def _public_ipv4(text: str) -> Places:
 
 
 def _is_marked_as_version(text: str, start: int, stop: int) -> bool:
+    """A weak mark, as in `routing table: 93.184.216.34`, needs a small first or second number."""
     before = max(0, start - CONTEXT_LENGTH)
-    return bool(_BEFORE_A_VERSION.search(text, before, start) or _ARCHIVE_SUFFIX.match(text, stop))
+    if _BEFORE_A_VERSION.search(text, before, start) or _ARCHIVE_SUFFIX.match(text, stop):
+        return True
+    begins_small = min(map(int, text[start:stop].split(".")[:2])) <= SMALL_NUMBER
+    return begins_small and bool(_OFTEN_BEFORE_A_VERSION.search(text, before, start))
 
 
 def _looks_like_address(text: str, start: int, stop: int) -> bool:

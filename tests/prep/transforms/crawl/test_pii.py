@@ -27,6 +27,7 @@ mask = Pii(email_replacement="<E>", ipv4_replacement="<4>", ipv6_replacement="<6
         ("IP-Adresse: 3.5.2.1, 3.5.2.2 or 3.5.2.3", "IP-Adresse: <4>, <4> or <4>"),
         ("From 12.1.2.3, ftp://5.6.7.8 or (5.6.7.9:21)", "From <4>, ftp://<4> or (<4>:21)"),
         ("zlib 1.2.0.1 and 93.184.216.34, then 3.5.2.20", "zlib 1.2.0.1 and <4>, then <4>"),
+        ("NAT table: 93.184.216.34, 52.1.9.80; ip.src==52.1.9.80", "NAT table: <4>, <4>; ip.src==<4>"),
         ("version 2.6.32.1 runs on 8.8.8.8", "version 2.6.32.1 runs on <4>"),
         ("[2606:4700:4700::1111]:443 IPv6:2a00:1450:4001:81b::200e: down", "[<6>]:443 IPv6:<6>: down"),
         ("2A00:1450:4001:81B:0:0:0:200E:8080 ::ffff:8.8.8.8", "<6>:8080 ::ffff:<4>"),
