@@ -68,7 +68,8 @@ class GopherQuality(QualityFilter):
 
     def pin(self) -> QualityFilter:
         remedy = "Set stop_words, or turn the rule off with min_stop_words=null."
-        if self.min_stop_words and self.language != "en" and self.stop_words == ENGLISH_STOP_WORDS:
+        is_english = self.language in ("en", "eng")  # The second is datatrove's code, which spaCy knows too.
+        if self.min_stop_words and not is_english and self.stop_words == ENGLISH_STOP_WORDS:
             raise UserError(
                 f"the stop words are English, so language={self.language} would keep little. {remedy}"
             )
