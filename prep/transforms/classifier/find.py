@@ -114,7 +114,7 @@ def _weights(listing: Listing) -> list[str]:
 def _load(name: str, files: Mapping[str, PinnedFile], dtype: Precision) -> tuple[Any, Any]:
     from transformers import AutoTokenizer
 
-    from prep.transforms.classifier.network import load_module, quietly
+    from prep.transforms.classifier.network import first_line, load_module, quietly
 
     try:
         _check_config(name, orjson.loads(files[CONFIG].path().read_bytes()))
@@ -126,9 +126,8 @@ def _load(name: str, files: Mapping[str, PinnedFile], dtype: Precision) -> tuple
     except UserError:
         raise
     except Exception as error:  # Each library has errors of its own for a damaged file.
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"transformers cannot load {name}: {cause}. Check its files, or fetch them again."
+            f"transformers cannot load {name}: {first_line(error)}. Check its files, or fetch them again."
         ) from None
     if missing:
         raise UserError(

@@ -56,7 +56,14 @@ class Network:
             )
             self._device = "cpu"
         with folder_of(model.files) as folder:
-            self._module = load_module(folder, model.dtype)[0].to("cuda" if self._device == "gpu" else "cpu")
+            self._module = load_module(folder, model.dtype)[0]
+        try:
+            self._module.to("cuda" if self._device == "gpu" else "cpu")
+        except RuntimeError as error:
+            raise JobError(
+                f"The GPU cannot take {model.name}: {first_line(error)}. "
+                "See what else is using the GPU, or set the classifier's device to cpu."
+            ) from None
         self._threads = torch.get_num_threads()
 
     def __call__(self, inputs: Sequence[ModelInput]) -> NDArray[np.float32]:
@@ -73,9 +80,9 @@ class Network:
                         logits.append(run_batch(self._module, rows, shape, self._model.takes_type_ids))
                 outputs = torch.cat(logits).double().cpu().numpy()
         except RuntimeError as error:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
             raise JobError(
-                f"{self._model.name} failed: {cause}. If memory ran out, lower the classifier's max_tokens."
+                f"{self._model.name} failed: {first_line(error)}. "
+                "If memory ran out, lower the classifier's max_tokens."
             ) from None
         if not np.isfinite(outputs).all():
             raise UserError(f"{self._model.name} gives a score that is not a number. Check its weights.")
@@ -126,6 +133,10 @@ def load_module(folder: str, dtype: Precision) -> tuple[Any, list[str]]:
             output_loading_info=True,
         )
     return module.eval(), sorted(loaded["missing_keys"])
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 @contextmanager
