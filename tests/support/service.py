@@ -1,4 +1,7 @@
-"""A service that tells where it runs, and whose requests can be held at a gate."""
+"""A service that tells where it runs, and whose requests can be held at a gate.
+
+Every actor imports this module, so it imports little itself.
+"""
 
 import os
 from dataclasses import dataclass
@@ -6,7 +9,6 @@ from dataclasses import dataclass
 from prep.errors import UserError
 from prep.runner import Resources, Service
 from tests.support import gate
-from tests.support.processes import PATIENCE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ def worker(client):
     return lambda requests: [(os.getpid(), client(requests))]
 
 
-def pool(runner, items, device="auto", seconds=PATIENCE_SECONDS, **options):
-    service = Service(load, Resources("model", device, seconds))
-    return runner.pool(worker, items, may_stop_early=False, is_thread_safe=True, service=service, **options)
+def service(device="auto", gpu_wait_seconds=600):
+    return Service(load, Resources("model", device, gpu_wait_seconds))
+
+
+def pool(runner, items, **options):
+    return runner.pool(worker, items, may_stop_early=False, is_thread_safe=True, service=service(), **options)
+
+
+def ask(requests, *settings):
+    """Be the service's only client. That spares a test the start of Ray Data and of a worker."""
+    from ray_jobs.runners.service import serving
+
+    with serving(service(*settings), most_actors=None, can_grow=True) as client:
+        return client(requests)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -13,11 +14,13 @@ from prep.runner import WorkerNeeds
 from ray_jobs.runners import start_runner
 from tests.support.cluster import NODE, QUICK_HEALTH_CHECKS, running_cluster
 from tests.support.gate import Gate
-from tests.support.processes import wait_until
-from tests.support.service import pool
+from tests.support.material import ROOT
+from tests.support.processes import start, wait_until
+from tests.support.service import ask, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
 GPU_NODE = {"num_cpus": 0, "num_gpus": 1, **NODE}
+DRIVER = "import ray, sys; from tests.support.service import ask; ray.init(); ask(sys.argv[1:])"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +30,7 @@ def nodes():
         patch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
         for name, value in QUICK_HEALTH_CHECKS.items():
             patch.setenv(name, value)
-        with running_cluster(num_cpus=1) as cluster:
+        with running_cluster(agents=False, num_cpus=1) as cluster:
             patch.setenv("RAY_ADDRESS", cluster.nodes.address)
             yield cluster
 
@@ -55,17 +58,24 @@ def test_on_one_cpu_it_answers_in_order_from_another_process_which_an_error_ends
 
 
 def test_it_waits_for_a_gpu_only_once_it_has_a_request_and_not_for_ever(runner):
-    results = pool(runner, [[], ["a"]], "gpu", seconds=1)
-    assert next(results)[1] == []
+    assert ask([], "gpu", 1) == []
     with pytest.raises(JobError, match=r"No GPU came free for model in 1 s.*model\.device=cpu"):
-        next(results)
+        ask(["a"], "gpu", 1)
 
 
 def test_a_request_that_kills_every_actor_ends_the_job(runner, tmp_path):
     (gate := Gate(tmp_path / "gate")).make_deadly()
     with pytest.raises(JobError, match="each actor that took one batch was lost"):
-        list(pool(runner, [[gate.document]]))
+        ask([gate.document])
     assert len(gate.visitors()) == 3
+
+
+def test_its_actors_end_with_a_driver_that_is_killed(nodes, tmp_path):
+    gate = Gate(tmp_path / "gate")
+    driver = start(gate.document, command=[sys.executable, "-c", DRIVER], cwd=ROOT)
+    (actor,) = wait_until(gate.visitors, driver)
+    driver.kill()
+    wait_until(lambda: not psutil.pid_exists(actor))
 
 
 def test_it_outlives_its_actor_its_dispatcher_and_its_node_and_then_frees_the_gpu(runner, nodes, tmp_path):
@@ -80,7 +90,7 @@ def test_it_outlives_its_actor_its_dispatcher_and_its_node_and_then_frees_the_gp
 
     gate = Gate(tmp_path / "gate")
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(list, pool(runner, [["a", gate.document, "b"]], "gpu"))
+        running = threads.submit(ask, ["a", gate.document, "b"], "gpu")
         try:
             node = nodes.add_node(**GPU_NODE)  # As an autoscaler would.
             os.kill(first := next_visitor(set()), signal.SIGKILL)
@@ -92,7 +102,7 @@ def test_it_outlives_its_actor_its_dispatcher_and_its_node_and_then_frees_the_gp
             fourth = next_visitor({first, second, third})
         finally:
             gate.open()
-        ((_, answers),) = running.result()
+        answers = running.result()
     assert [(each.request, each.device, each.gpus) for each in answers] == [
         (request, "gpu", "0") for request in ("a", gate.document, "b")
     ]
@@ -104,10 +114,10 @@ def test_it_outlives_its_actor_its_dispatcher_and_its_node_and_then_frees_the_gp
 def test_auto_uses_each_gpu_unless_the_workers_hold_them(runner, nodes, tmp_path):
     node, gate = nodes.add_node(num_cpus=1, num_gpus=2, **NODE), Gate(tmp_path / "gate")
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(list, pool(runner, [[gate.document] * 8]))
+        running = threads.submit(ask, [gate.document] * 8)
         wait_until(lambda: len(gate.visitors()) == 2 or running.done())
         gate.open()
-        assert {answer.gpus for answer in running.result()[0][1]} == {"0", "1"}
-    ((worker, answers),) = pool(runner, [["a"]], "cpu", needs=WorkerNeeds(gpus=2))
+        assert {answer.gpus for answer in running.result()} == {"0", "1"}
+    ((worker, answers),) = pool(runner, [["a"]], needs=WorkerNeeds(gpus=2))
     assert answers[0].process == worker
     nodes.nodes.remove_node(node)

@@ -2,13 +2,14 @@
 
 import json
 import shutil
-import signal
 import statistics
 
 import numpy as np
 import pytest
 
 import shardmill as api
+from prep.errors import JobError
+from prep.output.lease import LEASE
 from prep.transforms.classifier import find
 from prep.transforms.classifier.scoring import Scorer
 from tests.support.classifiers import (
@@ -36,8 +37,8 @@ from tests.support.material import needs_torch
 from tests.support.processes import start, wait_until
 
 pytestmark = needs_torch
-DOCUMENTS = prose(150, words=25)
-SMALL_BLOCKS = "source.block_bytes=6000"
+DOCUMENTS = prose(60, words=25)
+SMALL_BLOCKS = "source.block_bytes=2400"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LABELS = {0: "spam", 1: "fine", 2: "good"}
 
@@ -89,7 +90,7 @@ def test_one_output_is_the_score_and_a_low_one_drops_the_document(source, tmp_pa
     assert scores_in(output) == pytest.approx(
         {text: expected[text] for text in above(expected, median)}, abs=1e-5
     )
-    assert "75 low_score" in output.result.out
+    assert "30 low_score" in output.result.out
 
 
 @pytest.mark.parametrize(
@@ -115,6 +116,21 @@ def test_several_labels_and_other_kinds_of_model(tmp_path, monkeypatch, kind, co
     network._device = "gpu"  # The weights stay on the CPU, and get a GPU's padded batches.
     assert network(inputs).tolist() == pytest.approx(wanted, abs=1e-4)
     assert pinned_model.can_pad == (kind != "ConvBert" and "pad_token_id" not in config)
+
+
+def test_a_gpu_that_fails_to_take_the_model_is_named(bert, monkeypatch):
+    import torch
+
+    from prep.transforms.classifier.network import Network
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nSee the documentation.")
+
+    model = pinned(bert)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.nn.Module.to", fail)
+    with pytest.raises(JobError, match=r"The GPU cannot take .*: CUDA out of memory\. .* device to cpu"):
+        Network(model, "gpu")
 
 
 def test_a_real_model_from_the_hub(tmp_path):
@@ -268,33 +284,46 @@ def test_a_missing_torch_or_gpu_or_place_for_scores_is_named(source, tmp_path, b
     assert "shardmill[torch]" in refusal(source, tmp_path / "out", *options(bert))
 
 
-def test_two_models_share_a_logical_gpu_and_a_killed_job_ends_with_the_inline_bytes(tmp_path, bert):
-    gate, other = Gate(tmp_path / "gate"), save_tiny_model(tmp_path / "other", seed=1)
-    source = write_jsonl(tmp_path / "a.jsonl", [*DOCUMENTS[:100], gate.document, *DOCUMENTS[100:]])
-    settings = [*options(other, "other", column="b"), *options(bert), HOLD, SHOW, SMALL_BLOCKS]
-    job = job_arguments(source, tmp_path / "ray/out", *settings, "execution.mode=ray")
-    with running_cluster(num_cpus=2, num_gpus=1) as cluster:
-        process = start(*job, env=cluster.environment)
-        wait_until(gate.visitors, process)
-        process.send_signal(signal.SIGKILL)
-        process.wait()
-        gate.open()
-        shutil.rmtree(tmp_path / "ray/out")  # With its lease, which would have to expire.
-        result = cluster.shardmill(*job)  # It needs the GPU that the killed job had.
-    assert result.code == 0, result.err
-    assert (
-        Output(tmp_path / "ray/out").hashes() == prepare(source, tmp_path / "inline/out", *settings).hashes()
-    )
+def test_a_killed_job_keeps_its_scores_and_ends_with_the_same_bytes(tmp_path, bert, scored):
+    gate = Gate(tmp_path / "gate")
+    source = write_jsonl(tmp_path / "a.jsonl", [*DOCUMENTS[:40], gate.document, *DOCUMENTS[40:]])
+    settings = [*options(bert), HOLD, SHOW, SMALL_BLOCKS]
+    process = start(*job_arguments(source, tmp_path / "killed/out", *settings, "execution.workers=1"))
+    wait_until(gate.visitors, process)
+    process.kill()
+    process.wait()
+    gate.open()
+    (tmp_path / "killed/out" / LEASE).unlink()  # Or the next run would wait for it to expire.
+    resumed = prepare(source, tmp_path / "killed/out", *settings)
+    assert DOCUMENTS[0] not in scored
+    assert resumed.hashes() == prepare(source, tmp_path / "whole/out", *settings).hashes()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=pytest.mark.cuda)])
-def test_from_python_on_a_ray_of_one_cpu(tmp_path, bert, expected, median, device):
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
+def test_two_models_share_one_gpu_beside_one_cpu_and_give_the_inline_bytes(
+    source, tmp_path, bert, monkeypatch
+):
+    """The driver is this process, so only the one actor has to import torch. The GPU may be only Ray's."""
+    other = save_tiny_model(tmp_path / "other", seed=1)
+    settings = [*options(other, "other", column="b"), *options(bert), SHOW, SMALL_BLOCKS]
+    inline = prepare(source, tmp_path / "inline/out", *settings)
+    monkeypatch.setattr("ray._private.auto_init_hook.enable_auto_connect", False)
+    with running_cluster(agents=False, num_cpus=1, num_gpus=1) as cluster:
+        monkeypatch.setenv("RAY_ADDRESS", cluster.nodes.address)
+        on_ray = prepare(source, tmp_path / "ray/out", *settings, "execution.mode=ray", "execution.workers=1")
+    assert on_ray.hashes() == inline.hashes()
+
+
+@pytest.mark.parametrize(
+    ("device", "mode"), [("cpu", "inline"), pytest.param("gpu", "ray", marks=pytest.mark.cuda)]
+)
+def test_from_python(tmp_path, bert, expected, median, device, mode):
     transforms = {"classifier": {"model": str(bert), "min_score": median, "device": device}}
     api.prepare(
         "text",
         source={"data": DOCUMENTS, "transforms": transforms},
         tokenizer={"name": str(byte_tokenizer())},
         output={"uri": str(tmp_path / "out")},
-        execution={"mode": "ray", "workers": 1},
+        execution={"mode": mode, "workers": 1},
     )
     assert Output(tmp_path / "out").documents() == above(expected, median)
