@@ -321,6 +321,35 @@ def test_mixture(reader_on_cluster):
     assert [name for name, source in sources.items() if source["repeated_tokens"]] == ["stories"]
 
 
+@needs_torch
+def test_phases(reader):
+    write_parquet(reader.folder / "web/a.parquet", WEB)
+    write_parquet(reader.folder / "code/a.parquet", {"source_code": prose(100, seed=2)})
+    (reader.folder / "stories.txt").write_text("<|endoftext|>".join(STORIES))
+    fresh = prose(30, seed=3)
+    write_jsonl(reader.folder / "new-crawl/a.jsonl", [*WEB, *fresh])
+    sizes = {
+        "200k": "3k",
+        "100k": "2k",
+        "50k": "2k",
+        "=20M": "=12k",
+        "=3M": "=6k",
+        "--step 10000": "--step 6",
+    }
+    printed = reader.follow(
+        "phases", sizes | {"shardmill prepare": "shardmill prepare execution.mode=inline"}
+    )
+
+    stable, anneal, new = map(reader.output, ("stable", "anneal", "new"))
+    assert stable.tokens("val") == anneal.tokens("val")
+    used = [(row["source"], row["row"]) for row in stable.index()]
+    used += [(row["source"], row["row"]) for row in anneal.index() if row["split"] == "train"]
+    used += [("web", row["row"]) for row in new.index()]
+    assert len(used) == len(set(used))
+    assert {row for source, row in used if source == "web"} == set(range(len(WEB) + len(fresh)))
+    assert "Step 6 has 2 windows on 1 rank." in printed
+
+
 def test_cluster(reader, jobs_cluster, s3_server, tmp_path):
     bucket = s3_server.new_folder()
     s3_server.upload(write_jsonl(tmp_path / "a.jsonl", WEB), f"{bucket}/corpus/a.jsonl")
