@@ -56,8 +56,8 @@ UNREADABLE = (
     "normalizer_failed",
 )
 """The reasons that `source.on_error` applies to. Under any other reason, a record was dropped on purpose."""
-DUPLICATE, NEAR_DUPLICATE = "duplicate", "near_duplicate"
-RESERVED_REASONS = (*UNREADABLE, DUPLICATE, "over_budget", "partial_row")
+DUPLICATE, NEAR_DUPLICATE, USED_BEFORE = "duplicate", "near_duplicate", "used_before"
+RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, "over_budget", "partial_row")
 """A transform may not use these, since they mean something to later steps."""
 
 Kind = Literal["text", "number", "label", "labels", "printed", "record"]

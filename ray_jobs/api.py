@@ -3,7 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -40,11 +40,14 @@ def _keeping_parallelism() -> Iterator[None]:
 
 
 @_keeping_parallelism()
-def prepare(recipe: str | os.PathLike[str] = "text", **keys: Mapping[str, Any]) -> Output:
+def prepare(
+    recipe: str | os.PathLike[str] = "text", **keys: Mapping[str, Any] | Sequence[str | os.PathLike[str]]
+) -> Output:
     """Run a job, and open its output. After a stop, the same call goes on from there.
 
     `recipe` is a recipe's name, or a YAML file. Each keyword is a group of the config, with its keys as a
     dict: `source={"path": "corpus/"}`. `source={"data": x}` takes data that is already in Python.
+    `after` takes a list of earlier outputs.
     """
     settings, data = compose_keywords(recipe, keys)
     execution = settings.execution
@@ -56,7 +59,9 @@ def prepare(recipe: str | os.PathLike[str] = "text", **keys: Mapping[str, Any]) 
 
 
 @_keeping_parallelism()
-def plan(recipe: str | os.PathLike[str] = "text", **keys: Mapping[str, Any]) -> PlanResult:
+def plan(
+    recipe: str | os.PathLike[str] = "text", **keys: Mapping[str, Any] | Sequence[str | os.PathLike[str]]
+) -> PlanResult:
     """Check a job, and estimate its output from a sample. This takes the arguments of `prepare`."""
     settings, data = compose_keywords(recipe, keys)
     with tempfile.TemporaryDirectory() as folder, naming_data(folder):

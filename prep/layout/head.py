@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from prep.arrays import offsets_of
-from prep.parts.funnel import USED_BEFORE
 from prep.parts.receipt import Receipt
 from prep.parts.spans import LoadRecords
-from prep.records import KEY_PREFIX
+from prep.records import KEY_PREFIX, USED_BEFORE
 
 USED_TOKENS = f"{KEY_PREFIX}used_tokens"
 """A column with the length that a document had, if `after` has dropped it."""

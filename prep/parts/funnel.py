@@ -27,7 +27,6 @@ LISTED_TEXT = f"{PAYLOAD_PREFIX}listed_text"
 
 READ, TOKENIZE, AFTER, DEDUP, BUDGET, PACK = "read", "tokenize", "after", "dedup", "budget", "pack"
 """The steps before and after a source's transforms."""
-USED_BEFORE = "used_before"
 EXAMPLES = 3
 EXCERPT_BYTES = 600
 """The report shows so many documents for each reason, and so much of each."""

@@ -12,7 +12,6 @@ from prep.layout.allocator import SplitAllocator
 from prep.layout.shards import Shard, ShardGroup, Splits, lay_out
 from prep.layout.splits import split_rule
 from prep.output.names import ShardNames
-from prep.parts.funnel import USED_BEFORE
 from prep.parts.receipt import Counts
 from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
@@ -20,6 +19,7 @@ from prep.plan.origins import Skips
 from prep.plan.sources import SourcePlanner, SourceResult
 from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe, SplitName
+from prep.records import USED_BEFORE
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
 from prep.resolve.validation import remedy_for_no_validation, wants_validation

@@ -20,11 +20,11 @@ from prep.formats import text_format
 from prep.loader.files import ListedFiles
 from prep.loader.frames import FrameIds
 from prep.loader.tokenizer import stored_tokenizer
-from prep.parts.funnel import USED_BEFORE
 from prep.parts.receipt import Receipt
 from prep.parts.volume import Usage
 from prep.parts.workspace import Workspace
 from prep.recipe import Recipe
+from prep.records import USED_BEFORE
 from prep.shape import used_keys
 from prep.shape.cut_documents import CutDocument
 from prep.shape.dedup import KEY_BYTES, corpus_filter, group_parts, task_count

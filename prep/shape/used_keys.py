@@ -18,9 +18,10 @@ from prep.arrays import Int64s, concat, one_array, with_columns
 from prep.layout.head import USED_TOKENS
 from prep.layout.splits import VALIDATED, SplitRule
 from prep.loader.frames import FrameIds
-from prep.parts.funnel import AFTER, USED_BEFORE
+from prep.parts.funnel import AFTER
 from prep.parts.receipt import Receipt
 from prep.parts.workspace import Workspace
+from prep.records import USED_BEFORE
 from prep.shape.earlier import CUT, NOT_USED, ONLY_VALIDATED, band_keys, describe_ranks
 from prep.shape.exchange import BUCKET, FileRanges, bucket_of, read_rows, write_rows
 from prep.shape.id_keys import IdKeys, stored_ids

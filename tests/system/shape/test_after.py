@@ -1,5 +1,6 @@
 """`after` with the outputs of earlier releases, with token shards, on S3, on Ray, and after a stop."""
 
+import gzip
 import json
 from pathlib import Path
 
@@ -17,9 +18,14 @@ TEXTS = prose(200, words=30)
 @pytest.mark.parametrize("name", ["raw", "best_fit", "mixture"])
 def test_an_output_of_the_first_release(tmp_path, name):
     old = Output(first_release.HERE / "outputs" / name)
-    lines = (first_release.HERE / "input/web.jsonl").read_text().splitlines()
-    texts = [*(json.loads(line)["text"] or "" for line in lines), "New."]
-    used = {texts[entry["row"]] for entry in old.index() if entry["file"] == "web.jsonl"}
+    inputs = {}
+    for file, opener in {"web.jsonl": open, "more.jsonl.gz": gzip.open}.items():
+        with opener(first_release.HERE / "input" / file, "rb") as lines:
+            inputs[file] = [json.loads(line)["text"] or "" for line in lines]
+    texts, used = (
+        [*inputs["web.jsonl"], "New."],
+        {inputs[entry["file"]][entry["row"]] for entry in old.index()},
+    )
     source = write_jsonl(tmp_path / "renamed.jsonl", texts)
     output = prepare(source, tmp_path / "out", f"after={old.folder}", f"tokenizer.name={GPT2}")
     kept = [texts[entry["row"]] for entry in output.index()]
