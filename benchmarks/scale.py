@@ -34,6 +34,7 @@ JOBS = {
     "shuffle": ["shuffle.mode=global"],
     "shuffle+minhash": ["shuffle.mode=global", "dedup.mode=minhash"],
     "budget": ["dedup.mode=minhash", "budget.tokens={half}"],
+    "best_fit": ["pack.mode=best_fit", "pack.length=2048", "output.format=parquet"],
     "mixture": [
         *("dedup.mode=minhash", "budget.tokens={half}", "source.path=null"),
         *(f"mixture.{name}.{key}" for name in "abcde" for key in ("path={web}", "weight=1")),

@@ -27,6 +27,7 @@ from prep.shape.dedup import KEY_BYTES
 from prep.shape.exchange import FileRanges
 from prep.shape.matches import Group, KeyMatcher
 from prep.shape.mixture import TOKENS_IN_A_PART
+from prep.shape.packed_rows import StoredRows
 from prep.shape.windows import Window
 from prep.sources.blocks import Block
 
@@ -106,6 +107,7 @@ class SimulatedCluster(ThreadRunner):
             patch.object(exchange.Exchange, "scatter", noting_buckets),
             patch.object(workspace, "_remove", cluster._remove),
             patch.object(workspace.Workspace, "records", _records),
+            patch.object(workspace.Workspace, "store_once", lambda *_: cluster._store(1, reads=1)),
         ):
             yield cluster
 
@@ -195,3 +197,14 @@ class SimulatedCluster(ThreadRunner):
         self._store(1 + count, reads=1 + TO_OPEN * opened)
         name = _name(0, math.ceil((opened + (count - 1) * len(sources)) / count)) + POINTS
         return [Span(name, 0, (tokens + at) // count) for at in range(count)]
+
+    def count_documents(self, _: object, spans: Sequence[Span]) -> list[int]:
+        self.requests += TO_OPEN * len(spans)
+        return [span.tokens // TOKENS_IN_A_DOCUMENT for span in spans]
+
+    def arrange(self, task: Any, windows: Any) -> StoredRows:
+        """Documents of this length need no copy, and a task's rows fit one part. One file is the padding."""
+        length, files = task.args[0].length, len(windows.spans) + 1
+        rows = (windows.stop - windows.start) * TOKENS_IN_A_DOCUMENT // length
+        self._store(2, reads=1 + TO_OPEN * files)
+        return StoredRows([Span(_name(0, files) + POINTS, 0, rows * length)], rows)

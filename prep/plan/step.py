@@ -24,8 +24,8 @@ from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.step import Job
 from prep.resolve.validation import remedy_for_no_validation, wants_validation
 from prep.shape.after import UsedDocuments
-from prep.shape.best_fit import RowSettings
 from prep.shape.mixture import SourceStream, interleaved
+from prep.shape.packed_rows import RowSettings
 from prep.shape.packing import PACKERS, Leftover, row_fill
 
 log = logging.getLogger(__name__)

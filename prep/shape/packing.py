@@ -15,7 +15,8 @@ from prep.parts.spans import Span, count_tokens, take_tokens
 from prep.parts.volume import Volume
 from prep.parts.workspace import Workspace
 from prep.recipe import Recipe, SplitName
-from prep.shape.best_fit import RowSettings, estimate_best_fit, pack_best_fit
+from prep.shape.best_fit import estimate_best_fit, pack_best_fit
+from prep.shape.packed_rows import RowSettings
 
 
 @dataclass

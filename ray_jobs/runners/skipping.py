@@ -7,11 +7,14 @@ through the key-value store of Ray's head.
 
 import pickle
 import secrets
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from ray.exceptions import RayError
 
+from prep.runner import Result
 from ray_jobs.runners.ray_internals import JobStore
 
 TOPIC = "skips"
@@ -46,11 +49,19 @@ class SkipBoard:
 
     def _put(self, key: object, value: object) -> None:
         self._is_used = True
-        _store().put_bytes(f"{self._pool}/{key}", pickle.dumps(value))
+        _until_answered(lambda: _store().put_bytes(f"{self._pool}/{key}", pickle.dumps(value)))
 
     def _get(self, key: object) -> Any:
-        data = _store().get_bytes(f"{self._pool}/{key}")
+        data = _until_answered(lambda: _store().get_bytes(f"{self._pool}/{key}"))
         return pickle.loads(data) if data else None
+
+
+def _until_answered(request: Callable[[], Result]) -> Result:
+    """A head that is silent for a while must not fail the job. If it stays so, Ray ends this process."""
+    while True:
+        with suppress(RayError):
+            return request()
+        time.sleep(1)
 
 
 def _store() -> JobStore:

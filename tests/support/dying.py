@@ -15,6 +15,7 @@ MOMENTS = {
     "name originals": "prep.shape.matches.name_originals",
     "drop copies": "prep.shape.matches.drop_copies",
     "shape": "prep.shape.mixture.merge",
+    "pack": "prep.shape.packed_rows.RowWriter.store_rows",
     "plan": "prep.output.folder.OutputFolder.claim",
     "write": "prep.write.shard.Written.add",
     "publish": "prep.output.manifest.Manifest.serialise",

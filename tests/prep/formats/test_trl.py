@@ -30,7 +30,7 @@ def _small_pieces():
     """Cut the tokens as often on their way as a large job does."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("prep.formats.parquet.TOKENS_IN_A_ROW_GROUP", 150)
-        patch.setattr("prep.shape.best_fit.BYTES_IN_A_PART", 400)
+        patch.setattr("prep.shape.packed_rows.BYTES_IN_A_PART", 400)
         patch.setattr("prep.write.pieces.TOKENS_IN_A_READ", 97)
         yield
 

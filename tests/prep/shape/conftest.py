@@ -1,6 +1,6 @@
 import pytest
 
-from prep.shape import best_fit, dedup, exchange, mixture, shuffle
+from prep.shape import best_fit, dedup, exchange, mixture, packed_rows, shuffle
 
 
 @pytest.fixture(autouse=True)
@@ -15,5 +15,5 @@ def small_tasks(monkeypatch):
     monkeypatch.setattr(mixture, "TOKENS_IN_A_WINDOW", 150)
     monkeypatch.setattr(mixture, "TOKENS_IN_A_PART", 90)
     monkeypatch.setattr(best_fit, "TOKENS_IN_A_TASK", 500)
-    monkeypatch.setattr(best_fit, "BYTES_IN_A_PART", 200)
+    monkeypatch.setattr(packed_rows, "BYTES_IN_A_PART", 200)
     monkeypatch.setattr(best_fit, "SPANS_IN_A_COUNT", 2)

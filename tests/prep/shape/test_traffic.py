@@ -2,7 +2,7 @@
 
 import pytest
 
-from prep.shape import best_fit
+from prep.shape import packed_rows
 from tests.support.jobs import Output, byte_tokenizer, shardmill, write_jsonl
 from tests.support.stopping import stopping_at
 from tests.support.traffic import scratch_traffic
@@ -44,8 +44,8 @@ def test_each_token_is_written_once_and_read_once_in_a_few_requests(mix, setting
 
 def test_a_window_of_many_parts_is_copied_once_and_not_read_for_each(mix, monkeypatch):
     expected = mix("pointing", *PACKED)[0].hashes()
-    monkeypatch.setattr(best_fit, "BYTES_IN_A_PART", TOKEN_BYTES // 6)
-    with stopping_at(3, best_fit, "copy_pieces"):
+    monkeypatch.setattr(packed_rows, "BYTES_IN_A_PART", TOKEN_BYTES // 6)
+    with stopping_at(3, packed_rows, "copy_pieces"):
         stopped, before = mix("copying", *PACKED)
     output, after = mix("copying", *PACKED)
     assert (stopped.result.code, output.hashes()) == (130, expected)

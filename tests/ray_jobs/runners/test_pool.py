@@ -17,6 +17,15 @@ def test_a_failure_is_raised_in_its_turn_and_repeats_are_ignored():
         next(ordered)
 
 
+def test_what_comes_of_skipped_items_is_ignored():
+    wanted = [0]
+    arrivals = [Message(1, 0, error=UserError("block 1")), Message(2, 0, ("2-0",)), Message(0, 0, ("0-0",))]
+    ordered = in_order([*arrivals, Message(0, 1, ("0-1",))], lambda: wanted[-1])
+    assert next(ordered).results == ("0-0",)
+    wanted.append(2)
+    assert [message.results for message in ordered] == [("2-0",)]
+
+
 @given(st.lists(st.integers(0, 3), max_size=6), st.randoms())
 def test_any_order_of_arrival_gives_the_order_of_the_items(result_counts, random):
     messages = [

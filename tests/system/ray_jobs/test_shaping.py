@@ -5,7 +5,7 @@ import pytest
 from tests.support import dying
 from tests.support.jobs import Output, byte_tokenizer, prose, shardmill, shardmill_process, write_jsonl
 
-MOMENTS = ("shuffle", "send keys", "match keys", "name originals", "drop copies", "shape", "plan")
+MOMENTS = ("shuffle", "send keys", "match keys", "name originals", "drop copies", "shape", "pack", "plan")
 
 
 @pytest.fixture
