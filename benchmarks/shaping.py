@@ -80,6 +80,7 @@ def inline(settings: dict[str, list[str]], rounds: int) -> dict[str, float]:
             f"{traffic.read / 1e6:6,.0f} MB read, {traffic.requests:5,} requests",
             flush=True,
         )
+    print(f"padding: {1 - runs[0]['plain'][2] / runs[0]['best_fit'][2]:.2%} of best_fit's output")
     return seconds
 
 

@@ -89,45 +89,17 @@ class Benchmark:
         print(f"tiny input: {ours.seconds / bare.seconds:.2f} times bare Ray")
 
     def shaping(self) -> None:
-        """Each way of shaping ten copies, against the plain run that writes the same format."""
+        """Ways of shaping ten copies, against the plain run. `benchmarks.shaping` has mixing and packing."""
         plain = f"source.path={self.ten}"
-        rows = (plain, "output.format=parquet", "pack.length=2048")
-        halves = [
-            f"mixture.{name}.{key}"
-            for name, glob in (("a", "0[0-4]"), ("b", "0[5-9]"))
-            for key in (f"path={self.ten}/{glob}*", "weight=1")
-        ]
         settings = {
             "plain": [plain],
             "global shuffle": [plain, "shuffle.mode=global"],
             "hash split": [plain, "split.mode=hash", "split.fraction=0.01"],
             "de-duplication": [plain, "dedup.mode=exact"],
-            "mixture": [*halves, f"budget.tokens={self._tokens() * 10 - 10}"],
-            "plain, as parquet rows": [*rows, "pack.mode=concat"],
-            "best fit, as parquet rows": [*rows, "pack.mode=best_fit"],
         }
         runs = race({name: shardmill(*each) for name, each in settings.items()}, self.rounds)
         for name, run in runs.items():
-            base = "plain, as parquet rows" if name.startswith("best fit") else "plain"
-            print(f"{name}: {run.seconds / runs[base].seconds:.2f} times {base}")
-
-    def _tokens(self) -> int:
-        tokens = []
-
-        def note(_: str, output: Path) -> None:
-            manifest = json.loads((output / "manifest.json").read_text())
-            tokens.append(sum(file["tokens"] or 0 for file in manifest["files"]))
-            print(f"best fit pads {manifest['padding_tokens'] / tokens[0]:.3%} of one copy at length 2048")
-            tokens[0] -= manifest["padding_tokens"]
-
-        settings = [
-            "output.format=parquet",
-            "pack.length=2048",
-            "pack.mode=best_fit",
-            "execution.mode=inline",
-        ]
-        race({"best fit of one copy": shardmill(f"source.path={self.one}", *settings)}, 1, note)
-        return int(tokens[0])
+            print(f"{name}: {run.seconds / runs['plain'].seconds:.2f} times plain")
 
     def trove(self) -> None:
         """datatrove is timed on one copy and multiplied by ten: it keeps no cache that copies would warm."""
