@@ -65,7 +65,7 @@ def planned(job: Job, runner: Runner) -> Plan:
     """Plan with workers that give each block's receipt at once."""
     work = workspace(job, runner)
     with patch.object(encode_step, "BlockEncoder", lambda *_: lambda block: [receipt_of(block)]):
-        return plan_step(job, work, encode_step.Encoder(job, work, on_receipt=lambda: None))
+        return plan_step(job, work, encode_step.Encoder(job, work, on_receipt=lambda: None), used=None)
 
 
 def simulate(corpus: Path, folder: str, name: str, files: int) -> tuple[int, int]:

@@ -25,7 +25,7 @@ def offsets_of(lengths: Int64s) -> Int64s:
 
 def cut_by_weight(weights: Int64s, limit: int) -> list[slice]:
     """Cut a sequence into runs that weigh about `limit`. A run exceeds that by less than its last item."""
-    starts = np.unique(offsets_of(weights)[:-1] // limit, return_index=True)[1].tolist()
+    starts = np.flatnonzero(np.diff(offsets_of(weights)[:-1] // limit, prepend=-1)).tolist()
     return [slice(start, stop) for start, stop in pairwise([*starts, len(weights)])]
 
 

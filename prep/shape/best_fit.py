@@ -68,7 +68,8 @@ def estimate_best_fit(split: Volume, length: int, shard_tokens: int | None) -> f
 
 
 def _in_tasks(spans: Sequence[Span], counts: Int64s) -> list[_Windows]:
-    offsets, weights = offsets_of(counts), TOKENS_FOR_A_DOCUMENT * counts + [span.tokens for span in spans]
+    tokens = np.array([span.tokens for span in spans], np.int64)
+    offsets, weights = offsets_of(counts), tokens + TOKENS_FOR_A_DOCUMENT * counts
     total = int(offsets[-1])
     window_count = max(1, total // DOCUMENTS_IN_A_WINDOW)
     # The first window that begins in or after each run of spans.
