@@ -47,7 +47,7 @@ def member_files(
     """Yield each member that is not excluded, and in place of an inner archive its members."""
     if depth > DEEPEST:
         raise UserError(f"{archive.shown} is nested in {DEEPEST} archives. Unpack the outermost.")
-    listing = _Listing(archive, stored, source, allowance)
+    listing = _MemberList(archive, stored, source, allowance)
     with archive.explain_read_errors():
         for file, reason in _chosen(iter(listing), source):
             if reason or file.format != "archive" or not file.entry.size:
@@ -66,7 +66,7 @@ class _Listed(NamedTuple):
     """Set if the member is not input, whatever the other members are."""
 
 
-class _Listing:
+class _MemberList:
     """An archive's members as files, each with the copy that it is read from."""
 
     def __init__(self, archive: SourceFile, stored: BinaryIO, source: Source, allowance: Allowance) -> None:

@@ -336,9 +336,8 @@ def test_phases(reader):
         "=3M": "=6k",
         "--step 10000": "--step 6",
     }
-    printed = reader.follow(
-        "phases", sizes | {"shardmill prepare": "shardmill prepare execution.mode=inline"}
-    )
+    here = {"shardmill prepare": "shardmill prepare execution.mode=inline", "  .../": f"  {reader.folder}/"}
+    printed = reader.follow("phases", sizes | here)
 
     stable, anneal, new = map(reader.output, ("stable", "anneal", "new"))
     assert stable.tokens("val") == anneal.tokens("val")
