@@ -148,7 +148,7 @@ def test_the_command_prints_them_and_on_request_some_dropped_texts(tmp_path):
     lines = [line.split() for line in jobs.shardmill(*arguments).out.splitlines()]
     assert ["name", "tokens", "in", "val", "share", "passes", "bytes", "per", "token"] in lines
     assert ["too_short", "-1", "25.0%"] in lines
-    assert next(line for line in lines if line[0] == "source")[2:4] == ["100.0%", "1"]
+    assert next(line for line in lines if line[0] == "source")[2:5] == ["0", "100.0%", "1"]
     assert ["filter.text", "4", "3", "25.0%"] in [line[:4] for line in lines]
     assert not [line for line in lines if "│" in line]
     asked = jobs.shardmill(*arguments, "output.dropped=sample", "--json")
