@@ -104,7 +104,7 @@ class TypedTextPayloads(TextPayloads):
 
 
 @lru_cache(maxsize=256)
-def _renamed(names: tuple[object, ...]) -> list[object] | None:
+def _renamed(names: tuple[str, ...]) -> list[str] | None:
     """Return None if all names can stay. Case is ignored, since Spark refuses a column `ID` beside `id`."""
     taken, result = {str(name).lower() for name in names}, list(names)
     for at, name in enumerate(map(str, names)):
