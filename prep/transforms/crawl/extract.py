@@ -35,6 +35,7 @@ LIMITS = {
     "tags_and_attributes": (MOST_TAGS, PAGE_TOO_LARGE, "tags and attributes"),
     "attributes": (1000, PAGE_TOO_LARGE, "attributes on one element"),
     "options": (10_000, PAGE_TOO_LARGE, "options in its menus"),
+    "tag_names": (1000, PAGE_TOO_LARGE, "different tag names"),
     "copied_bytes": (128 << 20, PAGE_TOO_DEEP, "bytes of unclosed formatting elements to copy"),
 }
 """For each measure of `MarkupCounts`: its limit, the reason for going over it, and its words."""
@@ -128,12 +129,15 @@ def _extracted(engine: Engine, html: bytes) -> str | DropVerdict:
 def _resiliparse() -> Engine:
     from resiliparse.extract.html2text import extract_plain_text
 
+    from prep.transforms.crawl.markup import NO_ICON
+
     def extract(_: bytes, tree: Any) -> str:
         text: str = extract_plain_text(tree, main_content=True, alt_texts=False, comments=False)
-        if len(text) >= SHORTEST_MAIN_TEXT:
-            return text
-        # Its rules have probably taken the element that holds everything for a menu or a sidebar.
-        return max(text, extract_plain_text(tree, alt_texts=False, skip_elements=AROUND_THE_TEXT), key=len)
+        if len(text) < SHORTEST_MAIN_TEXT:
+            # Its rules have probably taken the element that holds everything for a menu or a sidebar.
+            whole = extract_plain_text(tree, alt_texts=False, skip_elements=AROUND_THE_TEXT)
+            text = max(text, whole, key=len)
+        return text.replace(NO_ICON, "")
 
     return extract
 

@@ -2,7 +2,8 @@
 
 About two thirds of a page's bytes are scripts, styles, comments, indentation and attributes such as `href`.
 The counts find the few pages that would stall a parser: its time grows with the square of one element's
-attributes and of a menu's options. A clock would stop such a page on one machine and not on another.
+attributes, of a menu's options and of the different tag names. A clock would stop such a page on one machine
+and not on another.
 """
 
 from typing import NamedTuple
@@ -45,8 +46,13 @@ ROOTS = name_hashes("html body")
 ANCHOR, OPTION, PRE, TEMPLATE, XMP, PLAINTEXT = map(
     name_hash, ("a", "option", "pre", "template", "xmp", "plaintext")
 )
+NAME_SLOTS = 16_381
 EMPTY_COMMENT = np.frombuffer(b"<!>", np.uint8)
 """It stands for what is left out, so that the text on its two sides does not join into a tag."""
+NO_ICON = "\ufdd0"
+"""resiliparse takes any character of three bytes that is alone between tags, as in `<a>猫</a>`, for an icon.
+So this noncharacter is put after a letter or a currency sign there. Remove it from the extracted text."""
+NO_ICON_BYTES = np.frombuffer(NO_ICON.encode(), np.uint8)
 
 
 class MarkupCounts(NamedTuple):
@@ -54,27 +60,27 @@ class MarkupCounts(NamedTuple):
     attributes: int
     """The most on one element."""
     options: int
+    tag_names: int
+    """Different ones. Names that share a slot count once."""
     copied_bytes: int
     """An estimate of the memory that copies of formatting elements could take."""
 
 
 def strip_and_count(html: bytes) -> tuple[bytes, MarkupCounts]:
-    out = np.empty(2 * len(html), np.uint8)  # A tag may grow by a space for each attribute.
+    out = np.empty(2 * len(html), np.uint8)  # Tags may grow by spaces, and text by NO_ICON.
     size, *counts = _scan(np.frombuffer(html, np.uint8), out)
     return out[:size].tobytes(), MarkupCounts(*counts)
 
 
 @compiled
-def _scan(data: Bytes, out: Bytes) -> tuple[int, int, int, int, int]:
+def _scan(data: Bytes, out: Bytes) -> tuple[int, int, int, int, int, int]:
+    is_seen = np.zeros(NAME_SLOTS, np.bool_)
     formatting = np.empty(LIST_SHAPE, np.int64)
-    pieces = most_attributes = root_attributes = options = remembered = weight = copied = 0
+    pieces = most_attributes = root_attributes = options = names = remembered = weight = copied = 0
     open_foreign = open_pres = open_scopes = open_templates = template_start = at = size = 0
     while at < len(data):
         start = find(data, LESS, at)
-        if start > at and not open_pres and _is_blank(data[at:start]):
-            size = _put(out, size, SPACE)
-        else:
-            size = _copy(out, size, data[at:start])
+        size = _copy_text(data[at:start], out, size, open_pres > 0)
         is_end = start + 1 < len(data) and data[start + 1] == SLASH
         name_start = start + 2 if is_end else start + 1
         if not is_letter(data, name_start):
@@ -86,6 +92,8 @@ def _scan(data: Bytes, out: Bytes) -> tuple[int, int, int, int, int]:
         size = _copy(out, size, data[start:at])
         at, size, attributes, closes_itself = _copy_attributes(data, at, out, size)
         pieces += attributes + 1
+        names += not is_seen[name % NAME_SLOTS]
+        is_seen[name % NAME_SLOTS] = True
         if is_among(name, ROOTS):  # A repeated <body> adds its attributes to the first.
             attributes = root_attributes = root_attributes + attributes
         most_attributes = max(most_attributes, attributes)
@@ -122,7 +130,7 @@ def _scan(data: Bytes, out: Bytes) -> tuple[int, int, int, int, int]:
             at, size = end, _copy(out, size, data[at:end])
         elif name == OPTION:
             options += 1
-    return template_start if open_templates else size, pieces, most_attributes, options, copied
+    return template_start if open_templates else size, pieces, most_attributes, options, names, copied
 
 
 @inlined
@@ -155,8 +163,22 @@ def _copy_other_than_a_tag(data: Bytes, start: int, out: Bytes, size: int) -> tu
 
 
 @inlined
-def _is_blank(text: Bytes) -> bool:
-    return after_spaces(text, 0) == len(text)
+def _copy_text(text: Bytes, out: Bytes, size: int, is_preformatted: bool) -> int:
+    first = after_spaces(text, 0)
+    if first == len(text) and first and not is_preformatted:
+        return _put(out, size, SPACE)
+    end = first + 3
+    if end <= len(text) and _is_letter_or_currency(text[first:end]) and after_spaces(text, end) == len(text):
+        size, text = _copy(out, _copy(out, size, text[:end]), NO_ICON_BYTES), text[end:]
+    return _copy(out, size, text)
+
+
+@inlined
+def _is_letter_or_currency(character: Bytes) -> bool:
+    """Roughly: all characters of three bytes, except the blocks of symbols and of private use."""
+    if character[0] == 0xE2:  # U+2000 to U+2FFF are symbols. Currencies are from U+20A0 to U+20BF.
+        return bool(character[1] == 0x82 and character[2] >= 0xA0)
+    return bool(0xE0 <= character[0] <= 0xED)
 
 
 @inlined

@@ -13,7 +13,7 @@ from statistics import mean
 import pyarrow.parquet as pq
 import pytest
 
-from prep.transforms.crawl.markup import strip_and_count
+from prep.transforms.crawl.markup import NO_ICON, strip_and_count
 from tests.support import dying
 from tests.support.inputs import read_texts, write
 from tests.support.jobs import Output, job_arguments, prepare, shardmill_process
@@ -51,7 +51,7 @@ def test_stripping_real_pages_takes_nothing_that_resiliparse_reads():
         ):
             if element.first_child:
                 element.first_child.value = ""
-        stripped = strip_and_count(html.encode())[0].decode()
+        stripped = strip_and_count(html.encode())[0].decode().replace(NO_ICON, "")
         assert main_text(stripped) == main_text(tree)
 
 

@@ -34,6 +34,11 @@ def test_a_page_that_is_all_inside_what_looks_like_a_menu_keeps_its_text():
     assert extracted([f"<body><nav>Home</nav><div class=sidebar role=navigation><p>{ARTICLE}"]) == [ARTICLE]
 
 
+def test_a_lone_letter_or_currency_sign_is_text_and_an_icon_is_not():
+    html = page(f"<i>\ue900</i><b>猫</b>は<a> 犬 </a><span>€</span>5<i>▶</i>. {ARTICLE}")
+    assert extracted([html]) == [f"猫は 犬 €5. {ARTICLE}"]
+
+
 def test_html_is_taken_from_any_column_and_plain_text_is_left_alone(tmp_path):
     plain = "if a<b and c>d:\n    write to <me@a.test>"
     source = write_parquet(tmp_path / "a.parquet", {"body": ["<p>Fish &amp; <i>chips</i></p>", plain]})
@@ -60,6 +65,7 @@ def test_html_is_taken_from_any_column_and_plain_text_is_left_alone(tmp_path):
         ("".join(f"<body a{n}=1>" for n in range(2000)), "page_too_large"),
         ("<select>" + "<option>x" * 100_000, "page_too_large"),
         ("<br>" * 1_000_000, "page_too_large"),
+        ("".join(f"<x{n}></x{n}>" for n in range(95_000)), "page_too_large"),
         ("< " * 1_000_000, "page_too_large"),
         ("a" * MOST_PAGE_BYTES, "page_too_large"),
     ],
