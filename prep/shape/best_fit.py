@@ -29,8 +29,8 @@ SPANS_IN_A_COUNT = 8
 
 
 @dataclass(frozen=True)
-class _Windows:
-    """Consecutive windows of a stream, from number `first` on. They are one task's work."""
+class _PackingTask:
+    """Consecutive windows of a stream, from number `first` on."""
 
     first: int
     spans: Sequence[Span]
@@ -67,7 +67,7 @@ def estimate_best_fit(split: Volume, length: int, shard_tokens: int | None) -> f
     return tables + copies + length * width
 
 
-def _in_tasks(spans: Sequence[Span], counts: Int64s) -> list[_Windows]:
+def _in_tasks(spans: Sequence[Span], counts: Int64s) -> list[_PackingTask]:
     tokens = np.array([span.tokens for span in spans], np.int64)
     offsets, weights = offsets_of(counts), tokens + TOKENS_FOR_A_DOCUMENT * counts
     total = int(offsets[-1])
@@ -81,7 +81,9 @@ def _in_tasks(spans: Sequence[Span], counts: Int64s) -> list[_Windows]:
     tasks = []
     for start, stop in pairwise([*starts, total]):
         its = slice(int(np.searchsorted(offsets, start, "right")) - 1, int(np.searchsorted(offsets, stop)))
-        tasks.append(_Windows(start // DOCUMENTS_IN_A_WINDOW, spans[its], offsets[its].tolist(), start, stop))
+        tasks.append(
+            _PackingTask(start // DOCUMENTS_IN_A_WINDOW, spans[its], offsets[its].tolist(), start, stop)
+        )
     return tasks
 
 
@@ -114,7 +116,7 @@ def count_documents(work: Workspace, spans: Sequence[Span]) -> list[int]:
 
 
 def arrange(
-    settings: RowSettings, split: SplitName, writer: RowWriter, work: Workspace, task: _Windows
+    settings: RowSettings, split: SplitName, writer: RowWriter, work: Workspace, task: _PackingTask
 ) -> StoredRows:
     """Cut the documents into pieces that fit a row, and give each piece its row."""
 
