@@ -145,6 +145,15 @@ def test_the_trainers_own_reader_gives_the_documents(written, theirs, name, dtyp
         assert [document for shard in read for document in shard["documents"]] == expected
 
 
+def test_what_datatrove_and_megatron_write_is_read_as_a_source(theirs, tmp_path):
+    job = "source.format=datatrove", f"source.tokenizer={GPT2}", "source.decode=true"
+    assert prepare(theirs["folder"] / "*.ds", tmp_path / "datatrove", *job).documents() == DOCUMENTS
+    for dtype in ("uint16", "int32"):
+        output = prepare(theirs["folder"] / f"{dtype}.bin", tmp_path / dtype, "source.format=megatron")
+        whole = [each for each in documents_in(TOKENS[:VAL_TOKENS]) if each[-1] == END]
+        assert documents_in(output.tokens()) == whole
+
+
 def test_datatrove_itself_writes_the_same_bytes(source, theirs, tmp_path):
     prepare(
         source, tmp_path, "output.format=datatrove", f"tokenizer.name={GPT2}", "tokenizer.engine=reference"
