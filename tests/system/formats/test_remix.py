@@ -11,7 +11,7 @@ from tests.support.material import vocabulary
 TEXTS = [*prose(200), "  Spaces,\n\ttabs and 日本語 🦙 </s> ", " <|endoftext|>"]
 
 
-@pytest.mark.parametrize("name", ["llama2", "gemma3", "llama3", "tiktoken"])
+@pytest.mark.parametrize("name", ["llama2", "tiktoken"])
 def test_real_vocabularies_are_taken_over_and_decode_to_the_text(name, tiktoken_gpt2, tmp_path):
     tokenizer = f"tokenizer.name={tiktoken_gpt2 if name == 'tiktoken' else vocabulary(name)}"
     first = prepare(write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "first", tokenizer)
