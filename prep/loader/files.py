@@ -215,8 +215,9 @@ class InputFiles:
         with suppress(KeyError, TypeError):
             for number, original in enumerate(self.originals):
                 for file in original["files"]:
-                    about = (file[key] for key in ("name", "bytes", "version", "uri", "format", "limit"))
-                    found = InputFile(*about, tuple(map(str, file.get("exclude", ()))), number)
+                    about = {key: file[key] for key in ("name", "version", "uri", "format", "limit")}
+                    exclude = tuple(map(str, file.get("exclude", ())))
+                    found = InputFile(**about, size=file["bytes"], exclude=exclude, original=number)
                     self._files[original["source"], found.name, "train"] = found
 
     def of_source(self, source: str | None) -> list[tuple[str, InputFile]]:
