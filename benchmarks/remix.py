@@ -23,6 +23,9 @@ def jobs(text: Path, stored: Path, tokens: int) -> dict[str, Command]:
     return {
         BASELINE: lambda output: [sys.executable, PEERS / "copy_and_hash.py", stored, output],
         "convert to megatron": shardmill(INLINE, source, "output.format=megatron"),
+        "the same, unchecked": shardmill(
+            INLINE, source, "output.format=megatron", "execution.check_shards=false"
+        ),
         "mix two halves": shardmill(INLINE, *mixture, f"budget.tokens={tokens}"),
         "another tool's raw shards": shardmill(INLINE, f"{source}/*.bin", "source.format=raw"),
         "global shuffle": shardmill(INLINE, source, "shuffle.mode=global"),

@@ -139,6 +139,7 @@ execution:
   mode: ray
   workers: null
   force: false
+  check_shards: true
 
 # Hydra is to leave no folder and no log of its own.
 hydra:

@@ -261,6 +261,7 @@ class Execution:
     mode: Annotated[Literal["ray", "inline"], "execution.mode"] = "ray"
     workers: Annotated[Count | None, "execution.workers"] = None
     force: Annotated[bool, "execution.force"] = False
+    check_shards: Annotated[bool, "execution.check_shards"] = True
     engine: Annotated[Literal["auto", "reference"], "tokenizer.engine"] = "auto"
     output_uri: Annotated[str, "output.uri"] = "out/text"
     dated: Annotated[bool, "output.dated"] = False

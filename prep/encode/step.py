@@ -113,7 +113,7 @@ class Encoder:
             if source.shards
             for file in shards_to_check(source.shards, source.blocks[: self._blocks_read[source.name]])
         }
-        if files:
+        if files and self._job.execution.check_shards:
             list(self._work.map("check", check_hash, list(files.values())))
 
     def _sharing_a_pool_with(self, source: ResolvedSource) -> list[ResolvedSource]:

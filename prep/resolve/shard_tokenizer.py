@@ -13,9 +13,9 @@ from prep.errors import UserError
 from prep.filenames import SAVED_TOKENIZER
 from prep.loader.foreign import ForeignShards
 from prep.loader.frames import FrameIds
-from prep.loader.shard_sets import Vocabulary
+from prep.loader.shard_sets import ShardSet, Vocabulary
 from prep.output.manifest import Json
-from prep.recipe import SPLITS, Stated, TokenizerSettings
+from prep.recipe import SPLITS, SplitName, Stated, TokenizerSettings
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.stored_outputs import SourceOutput
 from prep.tokenizer.resolve import resolve_tokenizer
@@ -97,7 +97,7 @@ def with_tokenizer(
         vocabulary = Vocabulary(own.files[SAVED_TOKENIZER], own.id_limit, FrameIds(own.before, own.after))
         if not source.tokenizes:
             _check("source.path", vocabulary, settings.name, tokenizer)
-        sets = {}
+        sets: dict[tuple[str, SplitName], ShardSet] = {}
         for split in SPLITS:
             if files := [file for file in source.input.files if file.split == split]:
                 found = ForeignShards.find(files, vocabulary, source.settings.max_document_bytes).checked()

@@ -261,6 +261,7 @@ def test_a_damaged_or_replaced_output_is_noticed(text, stored, tmp_path):
     tokens[5] = 99
     os.utime(copy / "train_001.bin", (0, 0))
     assert "train_001.bin has been changed" in refusal(copy, tmp_path / "repaired")
+    assert prepare(copy, tmp_path / "unchecked", "execution.check_shards=false").tokens()[705] == 99
     shutil.copyfile(stored / "train_001.bin", copy / "train_001.bin")
     assert content(prepare(copy, tmp_path / "repaired")) == content(done)
     (copy / "train_001.bin").unlink()
