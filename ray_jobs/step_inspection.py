@@ -53,7 +53,7 @@ def _show(step: int, documents: list[DocumentInStep], has_several_outputs: bool)
     windows = {(each.rank, each.window) for each in documents}
     ranks = plural(len({rank for rank, _ in windows}), "rank")
     say(f"Step {step:,} has {plural(len(windows), 'window')} on {ranks}.")
-    words = {
+    words: dict[str, list[str | None]] = {
         "output": [storage.shown(each.output) if has_several_outputs else None for each in documents],
         "source": [each.location.source for each in documents],
         "file": [each.location.file for each in documents],

@@ -20,6 +20,8 @@ from prep.numerals import plural
 from prep.recipe import SplitName
 
 Folder = str | os.PathLike[str]
+MOST_WINDOWS = 1 << 52
+"""Of one output. No run gets that far, and a huge `epochs` that stands for "forever" must not overflow."""
 
 
 class WindowStarts(NamedTuple):
@@ -58,7 +60,9 @@ class WindowStream:
                     "meaning during training. Prepare both with the same tokenizer settings."
                 )
         self._counts = np.array([len(each) // self.length for each in self._outputs], np.int64)
-        self._first_places = offsets_of(self._counts * _epochs_of_each(epochs, len(folders)))
+        each_epochs = zip(self._counts.tolist(), _epochs_of_each(epochs, len(folders)), strict=True)
+        totals = [min(count * times, MOST_WINDOWS) for count, times in each_epochs]
+        self._first_places = offsets_of(np.array(totals, np.int64))
 
     def __len__(self) -> int:
         return int(self._first_places[-1])
@@ -97,10 +101,10 @@ def positive(name: str, value: int) -> int:
     return operator.index(value)
 
 
-def _epochs_of_each(epochs: int | Sequence[int], outputs: int) -> Int64s:
+def _epochs_of_each(epochs: int | Sequence[int], outputs: int) -> list[int]:
     listed = epochs if isinstance(epochs, Sequence) else [epochs] * outputs
     if len(listed) != outputs:
         raise UserError(
             f"epochs={epochs} is for {plural(outputs, 'output')}. Give one number, or one for each."
         )
-    return np.array([positive("epochs", each) for each in listed], np.int64)
+    return [positive("epochs", each) for each in listed]

@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from functools import partial
 from typing import Any, NoReturn, SupportsIndex
 
@@ -19,12 +20,43 @@ from prep.recipe import SplitName
 
 try:
     import torch
-    from torch.utils.data import Dataset, get_worker_info
+    from torch.utils.data import Dataset, IterableDataset, get_worker_info
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("prep.Windows needs torch. Install shardmill[torch].", name="torch") from error
 
 WINDOWS_ORDERED_AT_ONCE = 1 << 13
 """Computing the order for a single batch would take longer than reading its tokens."""
+_RESUME_WITHOUT_LOADER = (
+    "To go on with other arguments or another loader, pass state=earlier.state_dict(steps) to Windows, where "
+    "earlier is a Windows with the earlier arguments, and do not call load_state_dict."
+)
+_STARTS_AGAIN = (
+    f"This loader starts again at the first batch, though the state was saved later. {_RESUME_WITHOUT_LOADER}"
+)
+
+
+class _Flag(IntEnum):
+    READ_BY_WORKERS = 0
+    OUTDATED = 1
+    """The training process has loaded a state since the workers copied the dataset."""
+    HAS_NEW_STEPS = 2
+    """A StatefulDataLoader's state is from a shorter run, and the new last step has not been read yet."""
+
+
+class _SharedFlags:
+    """What a process and its DataLoader's workers tell each other. They share nothing else."""
+
+    def __init__(self) -> None:
+        self._values = torch.zeros(len(_Flag), dtype=torch.bool, device="cpu").share_memory_()
+
+    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
+        self._values = state["_values"].share_memory_()  # `pickle` and `deepcopy` give private memory.
+
+    def __getitem__(self, flag: _Flag) -> bool:
+        return bool(self._values.numpy()[flag])
+
+    def __setitem__(self, flag: _Flag, value: bool) -> None:
+        self._values.numpy()[flag] = value  # torch refuses to write to a tensor made in `inference_mode`.
 
 
 class Windows(Dataset):  # type: ignore[misc]
@@ -65,8 +97,8 @@ class Windows(Dataset):  # type: ignore[misc]
         self._batch_size, self._boundaries = positive("batch_size", batch_size), boundaries
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         self._steps_from = partial(Steps, self._stream, batch_size, world_size, drop_last)
-        self._is_read_by_workers = torch.zeros((), dtype=torch.bool).share_memory_()
-        self._open_loops = 0
+        self._sizes = [self._batch_size, world_size]
+        self._shared, self._open_loops = _SharedFlags(), 0
         self._start_from(state)
 
     def _start_from(self, state: Mapping[str, Any] | None) -> None:
@@ -82,25 +114,42 @@ class Windows(Dataset):  # type: ignore[misc]
 
     def __getitem__(self, step: SupportsIndex) -> Any:
         index = checked_index(step, len(self), "step")
-        if self._steps_to_skip and not index:
-            raise UserError(
-                "This loader starts again at the first batch, though the state was saved later. "
-                "Pass the state as Windows(state=...), and not to load_state_dict."
-            )
         if get_worker_info():
-            self._is_read_by_workers.fill_(True)
+            self._check_worker(index)
+        if not index and 0 < self._steps_to_skip < len(self):
+            raise UserError(_STARTS_AGAIN)
         self._taken, self._is_indexed, self._steps_to_skip = index + 1, True, 0
         return self._read(index)
 
+    def _check_worker(self, index: int) -> None:
+        if self._shared[_Flag.OUTDATED]:
+            raise UserError(
+                "This DataLoader's workers started before load_state_dict, so they do not have that state. "
+                "Make a new DataLoader after it."
+            )
+        # A loader that had finished begins a new pass, and does not go on with the steps that were added.
+        if not index and self._shared[_Flag.HAS_NEW_STEPS]:
+            raise UserError(_STARTS_AGAIN)
+        if index == len(self) - 1:
+            self._shared[_Flag.HAS_NEW_STEPS] = False
+        self._shared[_Flag.READ_BY_WORKERS] = True
+
     def __iter__(self) -> Iterator[Any]:
-        first, self._steps_to_skip = self._steps_to_skip, 0
+        if self._steps_to_skip:  # No loader counts these steps, so they can be numbered from the resume.
+            self._start_from(self._steps.state(self._steps_to_skip))
+        steps, is_under_loader = self._steps, self._is_indexed and self._taken > 1
         self._open_loops += 1
         try:
-            for step in range(first, len(self)):
-                batch, self._taken, self._is_indexed = self._read(step), step + 1, False
+            for step in range(len(steps)):
+                batch = self[step]  # A subclass may change the batches there.
+                self._is_indexed = False
                 yield batch
+                if self._steps is not steps or self._steps_to_skip:
+                    raise UserError("load_state_dict was called during this loop. Start a new loop after it.")
         finally:
             self._open_loops -= 1
+            if is_under_loader and self._steps is steps:  # That loader still has its own count.
+                self._is_indexed = True
 
     def __getitems__(self, steps: object) -> NoReturn:
         # A DataLoader calls this only if it is about to make batches of our batches.
@@ -133,30 +182,49 @@ class Windows(Dataset):  # type: ignore[misc]
         workers, which read ahead of what has been trained on.
         """
         if steps is not None:
-            return self._steps.state(steps) | {"index": 0}
+            return self._state_at(steps, is_indexed=False)
         if get_worker_info():  # Only a StatefulDataLoader asks there.
-            return self._steps.state(self._taken) | {"index": self._taken}
+            return self._state_at(self._taken, self._is_indexed or _is_indexing_worker())
         remedy = "Call state_dict(steps) with the number of batches that you have trained on."
-        if self._is_read_by_workers:
+        if self._shared[_Flag.READ_BY_WORKERS]:
             raise UserError(f"A DataLoader's workers have read batches that are not counted here. {remedy}")
         if self._is_indexed and self._open_loops:
             raise UserError(f"Batches are being read both by a loop and by their index. {remedy}")
-        return self._steps.state(self._taken) | {"index": self._taken if self._is_indexed else 0}
+        return self._state_at(self._taken, self._is_indexed)
+
+    def _state_at(self, steps: int, is_indexed: bool) -> dict[str, Any]:
+        """Add what decides whether a loader's own count of steps still means the same after a resume."""
+        counted = {"index": steps if is_indexed else 0, "sizes": list(self._sizes), "steps": len(self)}
+        return self._steps.state(steps) | counted
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Resume from where `state_dict` or `state` was called."""
-        resumed = self._steps_from(state)
-        if not (index := state.get("index")):
+        resumed, index = self._steps_from(state), state.get("index", 0)
+        # A worker's state can be older than its loader's count, so there even an index of 0 is checked.
+        if index or _is_indexing_worker():
+            self._go_on_at(index, state, resumed)
+        else:
             self._start_from(state)
-            return
-        # A StatefulDataLoader goes on at that index by itself, so the steps must keep their numbers.
-        if index > len(self) or self._steps.state(index) != resumed.state(0):
+        if not get_worker_info():
+            self._shared[_Flag.OUTDATED] = True
+            self._shared = _SharedFlags()
+
+    def _go_on_at(self, index: int, state: Mapping[str, Any], resumed: Steps) -> None:
+        """A StatefulDataLoader goes on at that index by itself, so the steps must keep their numbers."""
+        if (
+            index > len(self)
+            or state.get("sizes") != self._sizes
+            or self._steps.state(index) != resumed.state(0)
+        ):
             raise UserError(
-                "The state counts the batches of a loader whose Windows had another batch size, world size "
-                "or state=. Use the same ones, or resume with Windows(state=windows.state_dict(steps))."
+                "The state counts the batches of a loader whose Windows had another batch size, world size, "
+                f"state= or last step. Use the same ones. {_RESUME_WITHOUT_LOADER}"
             )
         self._taken, self._is_indexed = index, True
-        self._steps_to_skip = 0 if get_worker_info() or index == len(self) else index
+        if not _is_indexing_worker():
+            self._steps_to_skip = index
+        elif index and state["steps"] < len(self):
+            self._shared[_Flag.HAS_NEW_STEPS] = True
 
     def _read(self, step: int) -> torch.Tensor | dict[str, Any]:
         batch, length = self._batch(step), self._stream.length
@@ -182,6 +250,12 @@ class Windows(Dataset):  # type: ignore[misc]
     ) -> NDArray[Any]:
         arrays = [read(tokens, starts, *more) for tokens, starts in self._stream.by_output(batch)]
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _is_indexing_worker() -> bool:
+    """Whether this is a worker of a loader that asks for batches by index, and so counts them itself."""
+    worker = get_worker_info()
+    return worker is not None and not isinstance(worker.dataset, IterableDataset)
 
 
 def _boundaries(is_start: Flags) -> dict[str, Any]:

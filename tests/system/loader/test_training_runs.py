@@ -4,6 +4,7 @@ import json
 import pickle
 from collections import Counter
 from itertools import islice
+from pathlib import Path
 
 import pytest
 
@@ -44,8 +45,8 @@ def rows(batches):
     return [row for batch in lists(batches) for row in batch]
 
 
-def loader_of(windows, workers):
-    return stateful.StatefulDataLoader(windows, batch_size=None, num_workers=workers)
+def loader_of(windows, workers, **options):
+    return stateful.StatefulDataLoader(windows, batch_size=None, num_workers=workers, **options)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -56,6 +57,8 @@ def test_a_stateful_loader_goes_on_where_it_stopped_twice(plain, workers):
         next(iter(windows))  # A look at the first batch changes nothing.
         (loader := loader_of(windows, workers)).load_state_dict(state)
         got += lists(islice(loader, steps))
+        if steps == 6:
+            next(iter(windows))  # Nor does one just before a checkpoint.
         state = pickle.loads(pickle.dumps(loader.state_dict()))
     assert got == unbroken
     (loader := loader_of(windows_of(plain), workers)).load_state_dict(state)
@@ -74,6 +77,110 @@ def test_a_stateful_loader_refuses_a_state_that_it_would_miscount(plain, mixed, 
         (other := loader_of(windows, workers)).load_state_dict(loader.state_dict())
         with pytest.raises(prep.UserError, match=message):
             next(iter(other))
+
+
+def test_rare_snapshots_resume_rightly_and_not_with_another_batch_size(plain):
+    options = {"snapshot_every_n_steps": 4, "persistent_workers": True}
+    unbroken, got, states = lists(windows_of(plain)), [], [{}]
+    for steps in (3, 6, None):
+        (loader := loader_of(windows_of(plain), 2, **options)).load_state_dict(states[-1])
+        got += lists(islice(loader, steps))
+        states.append(loader.state_dict())
+    assert got == unbroken == lists(loader)
+    (loader := loader_of(windows_of(plain, batch_size=5), 2, **options)).load_state_dict(states[1])
+    with pytest.raises(prep.UserError, match="had another batch size"):
+        next(iter(loader))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_finished_loader_does_not_repeat_a_phase_when_one_is_added(plain, mixed, workers):
+    def resumed(state):
+        (loader := loader_of(windows_of(plain, mixed, plain, drop_last=True), workers)).load_state_dict(state)
+        return loader
+
+    first, unbroken = loader_of(windows_of(plain, drop_last=True), workers), lists(resumed({}).dataset)
+    states = [first.state_dict() for _ in first]
+    assert lists(loader := resumed(states[2])) == unbroken[3:]
+    assert next(iter(loader)).tolist() == unbroken[0]
+    with pytest.raises(prep.UserError, match="starts again at the first batch"):
+        next(iter(resumed(first.state_dict())))
+
+
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.exhaustive)])
+def test_one_source_with_boundaries_resumes_on_object_storage(mixed, s3, start):
+    def described(batches):
+        return [(each["input_ids"].tolist(), each["cu_seqlens"].tolist()) for each in batches]
+
+    uri, options, got, state = s3.new_folder(), {"source": "code", "boundaries": True}, [], {}
+    for path in filter(Path.is_file, mixed.folder.rglob("*")):
+        s3.upload(path, f"{uri}/{path.relative_to(mixed.folder)}")
+    for steps in (2, None):
+        windows = prep.Windows(uri, length=LENGTH, batch_size=4, **options)
+        windows[0]  # The parent has used the storage client, and has filled its caches.
+        (loader := loader_of(windows, 1, multiprocessing_context=start)).load_state_dict(state)
+        got += described(islice(loader, steps))
+        state = loader.state_dict()
+    assert got == described(windows_of(mixed, **options))
+    assert len(got) > 2
+
+
+def test_a_trainers_own_iterable_dataset_resumes_in_a_worker(plain):
+    class Wrapper(torch.utils.data.IterableDataset):
+        def __init__(self):
+            self.windows = windows_of(plain)
+            self.state_dict, self.load_state_dict = self.windows.state_dict, self.windows.load_state_dict
+
+        def __iter__(self):
+            return iter(self.windows)
+
+    got, state = [], {}
+    for steps in (2, 3, None):
+        (loader := loader_of(Wrapper(), 1)).load_state_dict(state)
+        got += lists(islice(loader, steps))
+        state = loader.state_dict()
+    assert got == lists(windows_of(plain))
+
+
+def test_a_state_that_is_loaded_too_late_is_an_error(plain):
+    windows = windows_of(plain)
+    loader = torch.utils.data.DataLoader(windows, batch_size=None, num_workers=1, persistent_workers=True)
+    loop = iter(windows)
+    assert next(iter(loader)).tolist() == next(loop).tolist()
+    windows.load_state_dict(windows.state_dict(3))
+    with pytest.raises(prep.UserError, match="workers started before load_state_dict"):
+        next(iter(loader))
+    with pytest.raises(prep.UserError, match="during this loop"):
+        next(loop)
+    assert lists(windows) == lists(windows_of(plain))[3:]
+
+
+def test_a_pickled_copy_also_notices_its_workers(plain):
+    windows = pickle.loads(pickle.dumps(windows_of(plain)))
+    next(iter(torch.utils.data.DataLoader(windows, batch_size=None, num_workers=1)))
+    with pytest.raises(prep.UserError, match="workers have read batches"):
+        windows.state_dict()
+
+
+def test_a_loop_after_an_indexed_state_counts_from_the_resume(plain):
+    windows, resumed, unbroken = windows_of(plain), windows_of(plain), lists(windows_of(plain))
+    windows[4]
+    resumed.load_state_dict(windows.state_dict())
+    assert lists(islice(resumed, 2)) + lists(windows_of(plain, state=resumed.state_dict(2))) == unbroken[5:]
+    windows[-1]
+    (finished := windows_of(plain)).load_state_dict(windows.state_dict())
+    assert lists(finished) == []
+
+
+def test_what_programs_did_with_the_first_release(plain):
+    class Inputs(prep.Windows):
+        def __getitem__(self, step):
+            return super().__getitem__(step)[:, :-1]
+
+    assert next(iter(Inputs(plain.folder, length=LENGTH, batch_size=4))).shape == (4, LENGTH - 1)
+    with torch.inference_mode(), torch.device("meta"):
+        forever = windows_of(plain, epochs=1 << 60)
+    loader = torch.utils.data.DataLoader(forever, batch_size=None, num_workers=1)
+    assert next(iter(loader)).tolist() == windows_of(plain)[0].tolist()
 
 
 def test_a_loop_is_counted_and_resumes_with_another_batch_size(plain):
