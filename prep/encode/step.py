@@ -21,7 +21,7 @@ from prep.records import NEVER_SKIPPED, UNREADABLE
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.runner import Client, WorkersDiedError
-from prep.shape.dedup import BATCH_MARGIN
+from prep.shape.filtering import BATCH_MARGIN
 from prep.sources.blocks import Block
 from prep.sources.row_numbers import describe_block
 from prep.tokenizer.load import load_engine

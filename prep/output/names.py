@@ -1,5 +1,6 @@
 """The names of shards. A name is relative to the output's folder, and may begin with subfolders."""
 
+import logging
 import posixpath
 import re
 import string
@@ -21,6 +22,8 @@ _FIXED_NAMES = (
 _RESERVED = re.compile("|".join([*map(re.escape, _FIXED_NAMES), r"tok\d+\.model"]), re.IGNORECASE)
 """What else an output's folder may hold. Some file systems ignore case."""
 SOURCE = "{source}"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,10 @@ class ShardNames:
     def check(self) -> None:
         val_name = self.output.val_name
         if SOURCE in (val_name or "") and not self.sources:
-            raise UserError(
-                f"output.val_name={val_name} needs a mixture. For one source, leave out {SOURCE}."
-            )
+            needs_mixture = f"{SOURCE} in output.val_name needs a mixture"
+            if "/" in str(val_name):
+                raise UserError(f"{needs_mixture}. For one source, leave it out.")
+            log.warning("%s, so the file is named %s as it stands.", needs_mixture, val_name)
         for variant in self._variants():
             variant._check_patterns()
         if len({name.lower() for name in self.val_files.values()}) < len(self.val_files):

@@ -84,6 +84,7 @@ class CorpusFilter(Protocol):
 
     def end_source(self, records_used: int) -> None:
         """The budget took the first `records_used` records of the last part."""
+        return
 
 
 def filtered(work: Workspace, source: SourceParts, filters: Sequence[CorpusFilter]) -> Generator[Receipt]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardmill as api
-from tests.support.jobs import byte_tokens, refusal, shardmill, write_jsonl
+from tests.support.jobs import byte_tokens, prepare, refusal, shardmill, write_jsonl
 from tests.support.phases import NAMES, mixed, mixing, rows_of, write_sources
 
 VAL = (300, 200, 250)
@@ -169,3 +169,6 @@ def test_settings_that_cannot_work_are_refused(tmp_path, weights, settings, said
 
 def test_a_file_for_each_source_needs_a_mixture(tmp_path):
     assert "needs a mixture" in refusal(write_jsonl(tmp_path / "a.jsonl", ["a"]), tmp_path / "out", BY_SOURCE)
+    as_released = ["split.mode=every_nth", "split.every=2", "output.val_name={source}"]
+    literal = prepare(write_jsonl(tmp_path / "b.jsonl", ["a", "b"]), tmp_path / "literal", *as_released)
+    assert (literal.names("val"), "needs a mixture" in literal.result.err) == (["{source}.bin"], True)
