@@ -17,8 +17,10 @@ import orjson
 
 from prep.fingerprint import fingerprint
 from prep.formats import text_format
+from prep.formats.foreign import FOREIGN_FORMATS
 from prep.loader.files import ListedFiles
 from prep.loader.frames import FrameIds
+from prep.loader.originals import FROM_OUTPUT
 from prep.loader.tokenizer import stored_tokenizer
 from prep.parts.receipt import Receipt
 from prep.parts.volume import Usage
@@ -168,11 +170,17 @@ def with_the_jobs_ids(
 
 
 def _control_settings(output: UsedOutput) -> list[bool]:
-    """Return how special tokens' text was encoded. What a template or a transform adds gets their ids."""
+    """Return the ways in which special tokens' text may have been encoded.
+
+    What a template adds gets their ids. Of ids that were copied from shards, the recipe does not tell.
+    """
     recipe = output.manifest.recipe
+    sources = [each.source for each in recipe.mixture] or [recipe.source]
+    is_remix = any(FROM_OUTPUT in file for file in output.manifest.input["files"])
+    if is_remix or any(each.format in FOREIGN_FORMATS for each in sources):
+        return [False, True]
     if recipe.tokenizer.special_text == "control":
         return [True]
-    sources = [each.source for each in recipe.mixture] or [recipe.source]
     adds_tokens = any(each.template.default or each.template.cases for each in sources)
     return [False, True] if adds_tokens else [False]
 

@@ -114,8 +114,10 @@ def test_a_tokenizer_that_changes_the_text(tmp_path, lower_case):
 def test_a_templates_special_tokens_are_recognised_under_another_tokenizer(tmp_path, source, lower_case):
     template = "source.template.default={text}<|endoftext|>end"
     one = prepare(source, tmp_path / "one", "budget.tokens=1100", template, *lower_case)
-    two = prepare(source, tmp_path / "two", f"after={one.folder}", template)
-    assert rows(one) + rows(two) == list(range(len(TEXTS)))
+    remix = prepare(one.folder, tmp_path / "remix", *lower_case)
+    for used in (one, remix):
+        two = prepare(source, f"{used.folder}-next", f"after={used.folder}", template)
+        assert rows(used) + rows(two) == list(range(len(TEXTS)))
 
 
 @pytest.mark.parametrize("stored", [1, 5, 30, 41])
