@@ -3,11 +3,16 @@
 import logging
 from collections.abc import Sequence
 
+import orjson
+
 from prep import storage
 from prep.errors import UserError
+from prep.loader.tokenizer import stored_tokenizer
 from prep.output.folder import OutputFolder
 from prep.output.manifest import Manifest
+from prep.resolve.sources import ResolvedSource
 from prep.shape.earlier import UsedOutput
+from prep.tokenizer.spec import Definition
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +28,29 @@ def resolve_earlier(paths: Sequence[str], output_uri: str) -> list[UsedOutput]:
                 storage.shown(output.uri),
             )
     return outputs
+
+
+def warn_of_normalized_text(earlier: Sequence[UsedOutput], sources: Sequence[ResolvedSource]) -> None:
+    """Decoded text that a source's tokenizer has changed matches only what the same tokenizer has stored."""
+    for source in sources:
+        for output in source.shards.outputs if source.shards else ():
+            key = UsedOutput(output.uri, output.manifest).tokenizer_key
+            others = [each for each in earlier if each.holds_text or each.tokenizer_key != key]
+            if others and _may_normalize(stored_tokenizer(output.uri, output.manifest).definition):
+                log.warning(
+                    "after: %s is compared with the decoded text of %s, whose tokenizer normalizes text. "
+                    "A document that it has changed can be used again. Set %s.path to the original text.",
+                    storage.shown(others[0].uri),
+                    output.shown,
+                    source.key,
+                )
+
+
+def _may_normalize(definition: Definition) -> bool:
+    if definition.kind == "tokenizers":
+        normalizer = orjson.loads(definition.data).get("normalizer")
+        return normalizer not in (None, {"type": "Sequence", "normalizers": []})
+    return definition.kind == "sentencepiece"
 
 
 def _open(path: str, output_uri: str) -> UsedOutput:

@@ -30,7 +30,7 @@ from prep.parts.scratch import Scratch
 from prep.parts.workspace import Workspace
 from prep.recipe import Execution, Recipe, SplitName
 from prep.resolve.checks import check_recipe
-from prep.resolve.earlier import resolve_earlier
+from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
 from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
@@ -168,6 +168,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         recipe, trained_on = replace(recipe, tokenizer=settings), None
         sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
     if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier):
+        warn_of_normalized_text(earlier, sources)
         # A signature also tells a source of tokens to decode them, which its parts' names must know by now.
         sources = [source.with_signatures([TextHash()]) for source in sources]
     dtype = _dtype(recipe, tokenizer)

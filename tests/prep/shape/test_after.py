@@ -111,6 +111,14 @@ def test_a_tokenizer_that_changes_the_text(tmp_path, lower_case):
         assert rows(one) + rows(two) == list(range(len(TEXTS))), name
 
 
+def test_a_source_whose_tokenizer_has_changed_the_text_gets_a_warning(tmp_path, source, lower_case):
+    plain, lower = prepare(source, tmp_path / "plain"), prepare(source, tmp_path / "lower-ids", *lower_case)
+    old = prepare(write_jsonl(tmp_path / "old.jsonl", ["a"]), tmp_path / "old", "output.format=text_jsonl")
+    for shards, settings in [(plain, []), (lower, lower_case)]:
+        new = prepare(shards.folder, f"{shards.folder}-next", f"after={old.folder}", *settings)
+        assert ("Set source.path to the original text" in new.result.err) == (shards is lower)
+
+
 def test_a_templates_special_tokens_are_recognised_under_another_tokenizer(tmp_path, source, lower_case):
     template = "source.template.default={text}<|endoftext|>end"
     one = prepare(source, tmp_path / "one", "budget.tokens=1100", template, *lower_case)
