@@ -5,7 +5,7 @@ packing and the `rows` split scatter the fragments. Then documents are found by 
 restores the order that they had before.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -51,6 +51,14 @@ class _NumberRange:
     highest: int
 
 
+@dataclass(frozen=True)
+class _LastFragment:
+    """Where one source ends in one split."""
+
+    document: int
+    stop: int
+
+
 class DocumentScan:
     """The documents of one split. The split None stands for validation and train, end to end."""
 
@@ -77,6 +85,7 @@ class DocumentScan:
         self._tokens = cache(partial(TokenArray, uri, manifest))
         self._index = lru_cache(FOOTERS_KEPT)(self._open_index)
         self._group = lru_cache(ROW_GROUPS_KEPT)(self._read_group)
+        self._last_fragments = cache(self._find_last_fragments)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (*self._arguments, self._ranges)
@@ -127,23 +136,10 @@ class DocumentScan:
         begins = ~continues(rows)
         documents = documents_of(rows, begins)
         is_whole = np.asarray(documents["document_offset"]) == 0
-        if rows and end == total and not self.frame.after:
-            is_whole[-1] &= not (self._may_end_in_a_cut(split) or self._goes_on_in_train(rows[-1:]))
-        pieces = with_columns(rows, {"owner": np.cumsum(begins) - 1})
-        return with_columns(documents, {"is_whole": is_whole}), pieces
-
-    def _goes_on_in_train(self, fragment: pa.Table) -> bool:
-        if fragment["in_train"][0].as_py() or not self._shards["train"]:
-            return False
-        rows = _of_source(self._group("train", 0, 0), fragment["source"][0].as_py())
-        return bool(fragment["document"][0].as_py() in np.asarray(rows["document"]))
-
-    def _may_end_in_a_cut(self, split: SplitName) -> bool:
-        """Whether packing or a budget may have cut the split's last document."""
-        manifest, budget = self._manifest, self._manifest.recipe.budget
-        is_full = (budget.tokens or np.inf) <= manifest.tokens()
-        is_full |= (budget.train_tokens or np.inf) <= manifest.tokens("train")
-        return bool(manifest.partial_row_tokens or (is_full and split == "train"))
+        owners = np.cumsum(begins) - 1
+        if not self.frame.after:
+            is_whole[owners[np.isin(stops_of(rows), self._stops_of_cuts(split))]] = False
+        return with_columns(documents, {"is_whole": is_whole}), with_columns(rows, {"owner": owners})
 
     def _by_number(self, start: int, stop: int) -> pa.Table | None:
         """A range takes the same share of each source's numbers, so the sources stay evenly mixed."""
@@ -173,13 +169,86 @@ class DocumentScan:
         """Flag the documents that may lack their last tokens, where no missing end token would show it."""
         may_be_cut = np.zeros(len(numbers), np.bool_)
         for split in () if self.frame.after else SPLITS:
-            ranges = [each for each in self._number_ranges() if (each.split, each.source) == (split, source)]
-            if ranges and self._may_end_in_a_cut(split):
-                may_be_cut |= numbers == max(each.highest for each in ranges)
+            # If a budget has cut a repeated document, an earlier copy of it is whole.
+            by_budget = self._budget_may_cut(split, source) and not self._repeats(source)
+            if by_budget or self._packing_may_cut(split, source):
+                may_be_cut |= numbers == self._last_number(split, source)
             if self._split not in (None, split):
+                ranges = self._ranges_of(split, source)
                 for rows in self._numbered(ranges, int(numbers.min()), int(numbers.max()) + 1):
                     may_be_cut |= np.isin(numbers, np.asarray(rows["document"]))
         return may_be_cut
+
+    def _stops_of_cuts(self, split: SplitName) -> list[int]:
+        """Return where documents may break off. Only the last of each source can."""
+        return [
+            last.stop
+            for source, last in self._last_fragments(split).items()
+            if self._budget_may_cut(split, source)
+            or self._packing_may_cut(split, source)
+            or (split == "val" and last.document == self._first_number_in_train(source))
+        ]
+
+    def _budget_may_cut(self, split: SplitName, source: str | None) -> bool:
+        """Whether a budget may have ended in the last document that this source has in this split."""
+        manifest, recipe = self._manifest, self._manifest.recipe
+        dropped = manifest.partial_row_tokens
+        is_total_met = (recipe.budget.tokens or np.inf) <= manifest.tokens() + dropped
+        if split == "train":
+            return is_total_met or (recipe.budget.train_tokens or np.inf) <= manifest.tokens(split) + dropped
+        is_val_first = recipe.split.mode == "head" and bool(self._shards["train"])
+        if not is_total_met or is_val_first or self._repeats(source):
+            return False
+        return self._last_number("val", source) > self._last_number("train", source)
+
+    def _packing_may_cut(self, split: SplitName, source: str | None) -> bool:
+        """Whether the incomplete row that packing dropped may have held the end of this source."""
+        if not self._manifest.partial_row_tokens:
+            return False
+        if self.goes_by_number:  # The rows may be in any order, so their last says nothing.
+            return True
+        return bool(self._last_fragments(split)[source].stop == self._starts[split][-1])
+
+    def _repeats(self, source: str | None) -> bool:
+        return source is not None and self._manifest.sources[source]["repeated_tokens"] > 0
+
+    def _last_number(self, split: SplitName, source: str | None) -> int:
+        """Return -1 if the source has no document in the split."""
+        if self.goes_by_number:
+            return max((each.highest for each in self._ranges_of(split, source)), default=-1)
+        last = self._last_fragments(split).get(source)
+        return last.document if last else -1
+
+    def _first_number_in_train(self, source: str | None) -> int | None:
+        for rows in self._groups_in_order("train", iter) if source in self._sources_in("train") else ():
+            if own := _of_source(rows, source):
+                return int(own["document"][0].as_py())
+        return None
+
+    def _find_last_fragments(self, split: SplitName) -> dict[str | None, _LastFragment]:
+        """Sources are interleaved evenly, so the last row group usually holds them all."""
+        sources, found = self._sources_in(split), dict[str | None, _LastFragment]()
+        for rows in self._groups_in_order(split, reversed):
+            for source in sources - found.keys():
+                if last := _of_source(rows, source)[-1:]:
+                    found[source] = _LastFragment(last["document"][0].as_py(), int(stops_of(last)[0]))
+            if len(found) == len(sources):
+                break
+        return found
+
+    def _sources_in(self, split: SplitName) -> set[str | None]:
+        sources = self._manifest.sources
+        return {name for name in sources if sources[name]["tokens"].get(split)} if sources else {None}
+
+    def _groups_in_order(
+        self, split: SplitName, order: Callable[[range], Iterator[int]]
+    ) -> Iterator[pa.Table]:
+        for shard in order(range(len(self._shards[split]))):
+            for group in order(range(len(self._index(split, shard).file.groups))):
+                yield self._group(split, shard, group)
+
+    def _ranges_of(self, split: SplitName, source: str | None) -> list[_NumberRange]:
+        return [each for each in self._number_ranges() if (each.split, each.source) == (split, source)]
 
     def _between(self, split: SplitName, start: int, stop: int) -> pa.Table:
         """Return the fragments that hold any of these tokens, in token order."""

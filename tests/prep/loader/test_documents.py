@@ -74,3 +74,32 @@ def test_repeats_stay_by_position_and_are_marked_by_number(packing, tmp_path):
     assert [row["bytes"].decode() for row in firsts] == TEXTS[:3]
     if not packing:
         assert [(row["source"], row["row"]) for row in documents_of(output, 7, "train")] == starts
+
+
+@pytest.mark.usefixtures("small_groups")
+@pytest.mark.parametrize(
+    "job",
+    [
+        (*LAYOUTS["every_nth"], "budget.tokens=700"),
+        (*LAYOUTS["head"], "budget.tokens=2400"),
+        (*ROWS, "pack.mode=concat", "split.mode=every_nth", "split.every=2", "budget.tokens=900"),
+    ],
+)
+def test_without_an_end_token_no_shortened_document_of_a_mixture_passes_for_whole(job, tmp_path):
+    texts = {"a": TEXTS, "b": TEXTS[:13:-1]}
+    mixture = [
+        f"+mixture.{name}.{key}"
+        for name in texts
+        for key in (
+            f"path={write_jsonl(tmp_path / f'{name}.jsonl', texts[name])}",
+            "weight=1",
+            "max_passes=9",
+        )
+    ]
+    output = prepare("null", tmp_path / "out", *mixture, *job, "tokenizer.frame=bos")
+    for split in (None, "train", "val"):
+        rows = [row for row in documents_of(output, 3, split) if not row["is_repeat"]]
+        is_whole = [row["bytes"] == texts[row["source"]][row["row"]].encode() for row in rows]
+        judged = [(row["is_whole"], truth) for row, truth in zip(rows, is_whole, strict=True)]
+        assert (True, False) not in judged
+        assert judged.count((False, True)) <= len(texts)
