@@ -1,5 +1,6 @@
 """The fixed names of the files in an output folder. The recipe names the shards."""
 
+CLAIM = ".shardmill-claim.json"
 MANIFEST = "manifest.json"
 RUN = "run.json"
 REPORT = "report.html"

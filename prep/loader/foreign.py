@@ -83,6 +83,11 @@ class ForeignShards:
                 f"{shard.file.shown} has no index, so only a token can mark its documents. "
                 "Set tokenizer.frame to eos or bos."
             )
+        if not shard.index and frame.after and frame.after[-1] in frame.before:
+            raise UserError(
+                f"{shard.file.shown} has no index, and the id {frame.after[-1]} would both begin and end its "
+                "documents. Set tokenizer.frame=eos: what lies between two such ids is then one document."
+            )
         sample = self._tokens(shard, 0, min(shard.tokens, SAMPLED_TOKENS))
         if shard.index and len(sample):
             with _explaining(shard.file):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from prep import storage
 from prep.errors import JobError, UserError
-from prep.filenames import MANIFEST, REPORT, RUN
+from prep.filenames import CLAIM, MANIFEST, REPORT, RUN
 from prep.formats import FORMATS
 from prep.formats.text import TextFormat
 from prep.output.files import STAGED_SUFFIX, STAGING, Destination
@@ -25,7 +25,6 @@ from prep.recipe import SPLITS, SplitName
 from prep.storage.local import UNFINISHED_SUFFIX
 from prep.threads import map_ahead
 
-CLAIM = ".shardmill-claim.json"
 UNLISTED = (MANIFEST, RUN, REPORT)
 """Ours, though the manifest does not list them."""
 SUBFOLDERS = ("index", "tokenizer")
@@ -66,8 +65,11 @@ class OutputFolder:
     def as_input(self) -> dict[str, SplitName]:
         """If this is a finished output of text, return the split of each shard, in order.
 
-        Tokens cannot be read a file at a time, so for those the manifest stands for all.
+        Tokens cannot be read a file at a time, so for those the manifest stands for all. The claim stands
+        for an unfinished output.
         """
+        if not storage.stat(self._uri_of(MANIFEST)) and storage.stat(self._uri_of(CLAIM)):
+            return {CLAIM: "train"}
         if not (manifest := Manifest.find(self.uri)):
             return {}
         if manifest.damage() or not isinstance(FORMATS.get(manifest.format), TextFormat):

@@ -86,6 +86,16 @@ def with_tokenizer(
     with naming_source(source.name):
         for output in () if source.tokenizes else shards.outputs:
             _check(output.shown, output.vocabulary, settings.name, tokenizer)
+            if (
+                output.manifest.recipe.tokenizer.special_text == "control"
+                and tokenizer.special_text == "text"
+            ):
+                log.warning(
+                    "%s was made with tokenizer.special_text=control, and its ids are copied. So an end "
+                    "token may stand within a document, although this job has tokenizer.special_text=text. "
+                    "To encode such tokens as text, set decode=true for that source.",
+                    output.shown,
+                )
         if shards.outputs:
             return source
         own = tokenizer

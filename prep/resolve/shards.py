@@ -36,10 +36,7 @@ def shards_among(
         raise UserError("source.tokenizer is only for shards that another tool wrote. Remove it.")
     if manifests:
         if other := next((file for file in pinned.files if file.format != OUTPUT_FORMAT), None):
-            raise UserError(
-                f"source.path names both token shards and text, such as {other.shown}. Make each a source of "
-                "a mixture, or tokenize the text first and then name both outputs."
-            )
+            raise UserError(_both_tokens_and_text(manifests, other))
         files, shards = shards_of_outputs(list(map(SourceOutput.open, manifests)), name, source, recipe, rule)
     elif source.format in FOREIGN_FORMATS:
         files, shards = _foreign_files(pinned.files, source.format), TokenShards()
@@ -48,6 +45,18 @@ def shards_among(
     if conflict := next(_conflicts(request, recipe), None):
         raise UserError(conflict)
     return replace(pinned, files=tuple(files)), shards
+
+
+def _both_tokens_and_text(manifests: Sequence[SourceFile], text: SourceFile) -> str:
+    if all(file.split != text.split for file in manifests):
+        return (
+            f"source.path and source.val_path must both be tokens or both be text, but only {text.shown} is "
+            "text. Tokenize it first, and then name its output."
+        )
+    return (
+        f"source.path names both token shards and text, such as {text.shown}. Make each a source of a "
+        "mixture, or tokenize the text first and then name both outputs."
+    )
 
 
 def _conflicts(request: Request, recipe: Recipe) -> Iterator[str]:

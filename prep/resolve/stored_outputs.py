@@ -40,6 +40,8 @@ class SourceOutput:
     """A finished output that a job reads."""
 
     uri: str
+    folder: str
+    """Its path below the folder or pattern that names it, for `source.exclude`."""
     manifest: Manifest
     manifest_entry: storage.Entry
     role: SplitName
@@ -62,7 +64,8 @@ class SourceOutput:
                 f"{MANIFEST} gives. Copy that output again, or run its job again."
             )
         versions = fingerprint([entry.version for entry in entries.values() if entry])
-        return cls(uri, manifest, manifest_file.entry, manifest_file.split, versions)
+        folder = posixpath.dirname(manifest_file.name)
+        return cls(uri, folder, manifest, manifest_file.entry, manifest_file.split, versions)
 
     @property
     def shown(self) -> str:
@@ -169,7 +172,7 @@ def _shard_set(
     entries = {
         shard.name: storage.Entry(uri, shard.bytes, output.sha256, pinned=True)
         for shard, uri in zip(shards, uris, strict=True)
-        if not is_excluded(shard.name, exclude)
+        if not is_excluded(posixpath.join(output.folder, shard.name), exclude)
     }
     if scan.goes_by_number and 0 < len(entries) < len(shards):
         raise UserError(

@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
-from prep.filenames import MANIFEST
+from prep.filenames import CLAIM, MANIFEST
 from prep.numerals import plural
 from prep.recipe import Source, SplitName
 from prep.sources import common_crawl, copies, crawls, kinds, layouts, selection
@@ -35,7 +35,7 @@ OutputFinder = Callable[[Sequence[storage.Entry]], set[str]]
 """Given a listing, returns the URIs in it that are some job's output or scratch, and so are not input."""
 ShardFinder = Callable[[str], Mapping[str, SplitName]]
 """Given a folder that is an output of text, returns the split of each shard by its name. For an output of
-tokens it names just the manifest, and for any other folder nothing."""
+tokens it names just the manifest, for an unfinished one just the claim, and for any other folder nothing."""
 Discovered = tuple[list[SourceFile], list[str]]
 """The input files, and the names of the files beside them that are ignored."""
 
@@ -78,6 +78,9 @@ def _expand(
     entry, entries = _exactly_at(uri)
     if entry and common_crawl.is_list(uri, source):
         return _Expansion(common_crawl.listed_files(entry, key, source))
+    may_be_output = source.format in ("auto", OUTPUT_FORMAT) and posixpath.basename(uri) == MANIFEST
+    if entry and may_be_output and MANIFEST in find_shards(posixpath.dirname(uri)):
+        return _Expansion([SourceFile(entry, MANIFEST, OUTPUT_FORMAT)])
     if entry and source.format == OUTPUT_FORMAT:
         raise UserError(_no_output_at(uri, key))
     if entry:
@@ -108,16 +111,12 @@ def _expand(
     # A job may have written beside its own input, and the folder has always meant that input.
     beside = [file for file in candidates if not selection.is_about_the_data(file)]
     if source.format == OUTPUT_FORMAT or (not beside and (shards or root != uri)):
-        if files := _outputs_of_tokens(named, source, find_shards):
+        if files := _outputs_of_tokens(named, key, source, find_shards):
             return _Expansion(files)
         if source.format == OUTPUT_FORMAT:
             raise UserError(_no_output_at(uri, key))
-    elif MANIFEST in shards:
-        log.warning(
-            "%s: %s holds a finished output, but also other files, such as %s. Only those are read. To read "
-            "the output's tokens instead, set source.format=%s.",
-            *(key, storage.shown(uri), beside[0].name, OUTPUT_FORMAT),
-        )
+    else:
+        _warn_of_unread_outputs(named, beside, key, source, find_shards)
     if source.format not in ("auto", *READERS):  # A document may go on in the next shard.
         candidates.sort(key=lambda file: _with_numbers(file.name))
     found = _with_formats_found(candidates, source)
@@ -128,22 +127,67 @@ def _expand(
     crawls.refuse_warc_among_text(files, key)
     selection.warn_if_mixed(files, key)
     if not files:
+        has_outputs = any(MANIFEST in shards for _, shards in _outputs_in(named, source, find_shards))
+        hint = f" To read the outputs below it, set source.format={OUTPUT_FORMAT}." if has_outputs else ""
         raise UserError(
             f"{key}: {storage.shown(uri)} holds no input, only output, hidden or excluded files such as "
-            f"{named[0][0]}. Check the path and source.exclude."
+            f"{named[0][0]}. Check the path and source.exclude.{hint}"
         )
     return _Expansion(files, candidates, listed)
 
 
-def _outputs_of_tokens(
+def _outputs_in(
     named: Sequence[tuple[str, storage.Entry]], source: Source, find_shards: ShardFinder
+) -> Iterator[tuple[SourceFile, Mapping[str, SplitName]]]:
+    """Yield the manifest or the claim of each other job's output, with what `find_shards` says of it."""
+    for name, entry in named:
+        is_marker = posixpath.basename(name) in (MANIFEST, CLAIM)
+        if is_marker and not selection.is_excluded(name, source.exclude):
+            shards = find_shards(posixpath.dirname(entry.uri))
+            if shards and (CLAIM in shards) == name.endswith(CLAIM):
+                yield SourceFile(entry, name, OUTPUT_FORMAT), shards
+
+
+def _outputs_of_tokens(
+    named: Sequence[tuple[str, storage.Entry]], key: str, source: Source, find_shards: ShardFinder
 ) -> list[SourceFile]:
-    manifests = ((name, entry) for name, entry in named if not selection.is_excluded(name, source.exclude))
-    return [
-        SourceFile(entry, name, OUTPUT_FORMAT)
-        for name, entry in manifests
-        if posixpath.basename(name) == MANIFEST and MANIFEST in find_shards(posixpath.dirname(entry.uri))
-    ]
+    """Return their manifests. An output among them that cannot be read with them is refused."""
+    outputs = list(_outputs_in(named, source, find_shards))
+    manifests = [file for file, shards in outputs if MANIFEST in shards]
+    for file, shards in outputs if manifests else ():
+        if MANIFEST not in shards:
+            fault, remedy = (
+                ("is unfinished", "Run its job again")
+                if CLAIM in shards
+                else ("holds text, and the others hold tokens", "Make each a source of a mixture")
+            )
+            raise UserError(
+                f"{key}: the output {posixpath.dirname(file.shown)} {fault}. {remedy}, or leave it out with "
+                "source.exclude."
+            )
+    return manifests
+
+
+def _warn_of_unread_outputs(
+    named: Sequence[tuple[str, storage.Entry]],
+    beside: Sequence[SourceFile],
+    key: str,
+    source: Source,
+    find_shards: ShardFinder,
+) -> None:
+    """If all the input lies within the folders of finished outputs, the user may have meant those."""
+    markers = [entry.uri for name, entry in named if posixpath.basename(name) == MANIFEST]
+    folders = tuple(uri.removesuffix(MANIFEST) for uri in markers)
+    if not beside or not all(file.entry.uri.startswith(folders) for file in beside):
+        return
+    for file, shards in _outputs_in(named, source, find_shards):
+        if MANIFEST in shards and beside[0].entry.uri.startswith(file.entry.uri.removesuffix(MANIFEST)):
+            log.warning(
+                "%s: %s holds a finished output, but also other files, such as %s. Only those are read. To "
+                "read the output's tokens instead, set source.format=%s.",
+                *(key, posixpath.dirname(file.shown), beside[0].name, OUTPUT_FORMAT),
+            )
+            return
 
 
 def _no_output_at(uri: str, key: str) -> str:

@@ -103,6 +103,13 @@ def test_an_unfinished_and_an_empty_document_are_counted(folder, tmp_path):
     assert output.manifest["documents"]["dropped"] == {"blank": 1, "cut_document": 1}
 
 
+def test_one_id_at_both_ends_is_refused_and_the_remedy_works(folder, tmp_path):
+    write_raw(folder, "<u2", np.concatenate([[END, *byte_tokens([text])] for text in TEXTS]))
+    both = "source.format=raw", "tokenizer.frame=both", f"tokenizer.bos={END}"
+    assert "Set tokenizer.frame=eos" in refusal(folder, tmp_path / "no", *both)
+    assert prepare(folder, tmp_path / "out", "source.format=raw").documents() == TEXTS
+
+
 def test_their_own_tokenizer_decodes_them(folder, tmp_path):
     write_megatron(folder, "<u2")
     job = "source.format=megatron", f"tokenizer.name={GPT2}"

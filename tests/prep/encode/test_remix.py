@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from prep.filenames import CLAIM
 from prep.formats import FORMATS
 from prep.formats.text import TextFormat
 from shardmill import UserError, plan
@@ -280,6 +281,37 @@ def test_a_folder_with_text_beside_an_output_still_means_the_text(stored, tmp_pa
         == Output(stored).tokens()
     )
     assert "mixture" in refusal(f"[{stored},{tmp_path}/in/new.jsonl]", tmp_path / "no")
+
+
+def test_an_output_is_named_by_its_manifest_and_takes_no_text_as_validation(text, stored, tmp_path):
+    assert prepare(stored / "manifest.json", tmp_path / "out").tokens() == Output(stored).tokens()
+    assert "source.val_path must both be" in refusal(stored, tmp_path / "no", f"source.val_path={text}")
+
+
+def test_end_tokens_within_copied_documents_are_pointed_out(tmp_path):
+    text = write_jsonl(tmp_path / "in.jsonl", ["a<|endoftext|>b"])
+    first, as_text = (
+        prepare(text, tmp_path / "a", "tokenizer.special_text=control"),
+        "tokenizer.special_text=text",
+    )
+    assert "within a document" in prepare(first.folder, tmp_path / "b", as_text).result.err
+    decoded = prepare(first.folder, tmp_path / "c", as_text, "source.decode=true")
+    assert decoded.documents() == ["a<|endoftext|>b"]
+
+
+def test_a_pattern_leaves_out_no_output_in_silence(text, stored, tmp_path):
+    outs, no = tmp_path / "outs", tmp_path / "no"
+    first, second = (shutil.copytree(stored, outs / name) for name in ("1", "2"))
+    assert "source.format=shardmill" in refusal(outs, no)
+    assert prepare(f"{outs}/*", tmp_path / "a", "source.exclude=2/train*").tokens() == Output(first).tokens()
+    stray = write_jsonl(second / "new.jsonl", ["New."])
+    assert "source.format=shardmill" in prepare(f"{outs}/*", tmp_path / "b").result.err
+    stray.unlink()
+    prepare(text, outs / "3", "output.format=text_jsonl")
+    assert "outs/3 holds text" in refusal(f"{outs}/*", no)
+    (second / CLAIM).write_text(json.dumps({"files": [*Output(second).hashes(), "run.json", "report.html"]}))
+    (second / "manifest.json").unlink()
+    assert "outs/2 is unfinished" in refusal(outs, no, "source.format=shardmill", "source.exclude=3")
 
 
 def test_plan_counts_the_stored_tokens(stored, tmp_path):
