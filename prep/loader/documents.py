@@ -194,10 +194,12 @@ class DocumentScan:
         manifest, recipe = self._manifest, self._manifest.recipe
         dropped = manifest.partial_row_tokens
         is_total_met = (recipe.budget.tokens or np.inf) <= manifest.tokens() + dropped
+        # A mixture gives each source an exact share, even where the total stays below the budget.
+        is_total_met |= bool(recipe.mixture and recipe.budget.tokens)
         if split == "train":
             return is_total_met or (recipe.budget.train_tokens or np.inf) <= manifest.tokens(split) + dropped
-        is_val_first = recipe.split.mode == "head" and bool(self._shards["train"])
-        if not is_total_met or is_val_first or self._repeats(source):
+        takes_whole_documents = any(each.name == source and each.val_tokens for each in recipe.mixture)
+        if not is_total_met or takes_whole_documents or self._repeats(source):
             return False
         return self._last_number("val", source) > self._last_number("train", source)
 

@@ -82,6 +82,7 @@ def test_repeats_stay_by_position_and_are_marked_by_number(packing, tmp_path):
     [
         (*LAYOUTS["every_nth"], "budget.tokens=700"),
         (*LAYOUTS["head"], "budget.tokens=2400"),
+        (*LAYOUTS["head"], "budget.tokens=1300", "+mixture.a.val_tokens=250"),
         (*ROWS, "pack.mode=concat", "split.mode=every_nth", "split.every=2", "budget.tokens=900"),
     ],
 )
