@@ -209,6 +209,8 @@ class DocumentScan:
             return False
         if self.goes_by_number:  # The rows may be in any order, so their last says nothing.
             return True
+        if split == "val" and source and "val_file" in self._manifest.sources[source]:
+            return True  # Each source's validation was packed by itself.
         return bool(self._last_fragments(split)[source].stop == self._starts[split][-1])
 
     def _repeats(self, source: str | None) -> bool:

@@ -141,6 +141,16 @@ def test_a_cut_document_counts_as_used_and_takes_no_other_with_it(tmp_path, stor
     assert two.documents() == [*texts[2:], "The one", "The other"]
 
 
+def test_a_remix_passes_on_no_piece_from_a_sources_own_validation_file(tmp_path):
+    texts, frame = write_sources(tmp_path), "tokenizer.frame=bos"
+    settings = [*PACKED, "pack.mode=concat", "output.val_name=val/{source}", "budget.tokens=1500", frame]
+    first = mixed(tmp_path, "first", (1, 1, 1), *settings, val_tokens=(200, 200, 200))
+    remix = prepare(first.folder, tmp_path / "remix", frame)
+    stored = bytes(0 if token == 256 else token for token in remix.tokens("val")).split(b"\0")[1:]
+    assert stored
+    assert set(stored) <= {text.encode() for each in texts.values() for text in each}
+
+
 def test_a_cut_document_is_found_in_another_row_by_its_tokens_or_its_id(tmp_path):
     texts = [f"{'A licence heads each of these files. ' * 2}{number}{' code' * 9}" for number in range(5)]
     records = [{"text": text, "id": f"#{number}"} for number, text in enumerate(texts)]
