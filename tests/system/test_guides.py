@@ -1,7 +1,9 @@
 """Each guide in docs/guides/, followed from top to bottom on small made-up data.
 
-Every `sh` and `python` block runs as it is written, apart from the names and sizes that its test replaces. A
-block after "Save this as" is saved under that name instead. A `text` block shows what the commands print.
+Every `sh` and `python` block runs as it is written, apart from the names and sizes that its test replaces.
+Most guides run inline, and on Ray only with `-m exhaustive`.
+
+A block after "Save this as" is saved under that name instead. A `text` block shows what the commands print.
 """
 
 import gzip
@@ -59,10 +61,13 @@ class Reader:
 
     folder: Path
     environment: dict
+    is_inline: bool = False
 
     def follow(self, guide, replacements):
         """Run all the blocks of a guide, and return what they printed."""
         page = (GUIDES / f"{guide}.md").read_text()
+        if self.is_inline:
+            page = page.replace("shardmill prepare ", "shardmill prepare execution.mode=inline ")
         for old, new in replacements.items():
             assert old in page, f"the guide no longer contains {old}"
             page = page.replace(old, new)
@@ -171,10 +176,10 @@ def jobs_cluster(environment):
             yield cluster
 
 
-@pytest.fixture
-def reader(tmp_path, environment):
-    """Its commands start a Ray of their own, as on a laptop."""
-    return Reader(tmp_path, environment)
+@pytest.fixture(params=["inline", pytest.param("ray", marks=pytest.mark.exhaustive)])
+def reader(request, tmp_path, environment):
+    """As they are written, its commands each start a Ray of their own. That takes most of their time."""
+    return Reader(tmp_path, environment, is_inline=request.param == "inline")
 
 
 @pytest.fixture
@@ -230,12 +235,10 @@ def test_python(reader_on_cluster, jobs_cluster):
     assert reader_on_cluster.output("submitted").hashes() == corpus.hashes()
 
 
-def test_hub_dataset(reader_on_cluster, hub):
-    printed = reader_on_cluster.follow(
-        "hub-dataset", {"train_tokens=10M": "train_tokens=10k", "=30M": "=30k"}
-    )
+def test_hub_dataset(reader, hub):
+    printed = reader.follow("hub-dataset", {"train_tokens=10M": "train_tokens=10k", "=30M": "=30k"})
 
-    output = reader_on_cluster.output("fineweb")
+    output = reader.output("fineweb")
     assert output.tokens() == gpt2_tokens(WEB)[:10_000]
     name = "HuggingFaceFW/fineweb"
     assert output.manifest["input"]["commits"] == {name: hub.repositories["dataset", name].head}
@@ -273,8 +276,7 @@ def test_tuning_filters(reader):
     write_jsonl(
         reader.folder / "corpus/pages.jsonl", [{"id": f"doc-{at}", "text": t} for at, t in enumerate(texts)]
     )
-    inline = {"output.uri=out/filtered": "output.uri=out/filtered execution.mode=inline"}
-    printed = reader.follow("tuning-filters", inline)
+    printed = reader.follow("tuning-filters", {})
 
     assert "pages.jsonl 7 'Page not found.'" in printed
     assert (
@@ -282,40 +284,38 @@ def test_tuning_filters(reader):
     )
 
 
-def test_duplicates(reader_on_cluster):
-    write_jsonl(
-        reader_on_cluster.folder / "pages/a.jsonl", [*WEB[:9], f"{max(WEB[:9], key=len)} Share this."]
-    )
-    printed = reader_on_cluster.follow("duplicates", {})
+def test_duplicates(reader):
+    write_jsonl(reader.folder / "pages/a.jsonl", [*WEB[:9], f"{max(WEB[:9], key=len)} Share this."])
+    printed = reader.follow("duplicates", {})
 
     assert f"row 9 of a.jsonl repeats row {WEB.index(max(WEB[:9], key=len))} of a.jsonl" in printed
-    assert reader_on_cluster.output("unique").tokens() == gpt2_tokens(WEB[:9])
+    assert reader.output("unique").tokens() == gpt2_tokens(WEB[:9])
 
 
-def test_decontamination(reader_on_cluster, hub):
+def test_decontamination(reader, hub):
     long = [text for text in WEB if len(text.split()) > 30]
     configs = [
         {"config_name": name, "data_files": [{"split": "test", "path": "t.jsonl"}]} for name in ("main", "x")
     ]
     card = f"---\nconfigs: {json.dumps(configs)}\n---\n"
     hub.add("openai/gsm8k", {"README.md": card.encode(), "t.jsonl": json.dumps({"answer": long[0]}).encode()})
-    write_jsonl(reader_on_cluster.folder / "exam.jsonl", [{"id": "q1", "question": long[1]}])
-    write_parquet(reader_on_cluster.folder / "corpus/web.parquet", WEB)
-    printed = reader_on_cluster.follow("decontamination", {})
+    write_jsonl(reader.folder / "exam.jsonl", [{"id": "q1", "question": long[1]}])
+    write_parquet(reader.folder / "corpus/web.parquet", WEB)
+    printed = reader.follow("decontamination", {})
 
-    assert reader_on_cluster.output("clean").tokens() == gpt2_tokens([t for t in WEB if t not in long[:2]])
-    assert reader_on_cluster.output("all").tokens() == gpt2_tokens(WEB)
+    assert reader.output("clean").tokens() == gpt2_tokens([t for t in WEB if t not in long[:2]])
+    assert reader.output("all").tokens() == gpt2_tokens(WEB)
     assert f"web.parquet {WEB.index(long[0])} openai/gsm8k:main: line 1" in printed
     assert "exam: 1 of 1 item (100.0%), in 1 kept document" in printed
 
 
-def test_mixture(reader_on_cluster):
-    folder = reader_on_cluster.folder
+def test_mixture(reader):
+    folder = reader.folder
     write_parquet(folder / "code/a.parquet", {"source_code": prose(100, seed=2)})
     (folder / "stories.txt").write_text("<|endoftext|>".join(STORIES[:20]))
-    reader_on_cluster.follow("mixture", {"train_tokens: 10M": "train_tokens: 30k"})
+    reader.follow("mixture", {"train_tokens: 10M": "train_tokens: 30k"})
 
-    sources = reader_on_cluster.output("blend").manifest["sources"]
+    sources = reader.output("blend").manifest["sources"]
     shares = {name: source["tokens"]["train"] for name, source in sources.items()}
     assert shares == {"web": 21_000, "code": 3_000, "stories": 6_000}
     assert [name for name, source in sources.items() if source["repeated_tokens"]] == ["stories"]
@@ -336,8 +336,7 @@ def test_phases(reader):
         "=3M": "=6k",
         "--step 10000": "--step 6",
     }
-    here = {"shardmill prepare": "shardmill prepare execution.mode=inline", "  .../": f"  {reader.folder}/"}
-    printed = reader.follow("phases", sizes | here)
+    printed = reader.follow("phases", sizes | {"  .../": f"  {reader.folder}/"})
 
     stable, anneal, new = map(reader.output, ("stable", "anneal", "new"))
     assert stable.tokens("val") == anneal.tokens("val")
@@ -349,8 +348,8 @@ def test_phases(reader):
     assert "Step 6 has 2 windows on 1 rank." in printed
 
 
-def test_cluster(reader, jobs_cluster, s3_server, tmp_path):
-    bucket = s3_server.new_folder()
+def test_cluster(environment, jobs_cluster, s3_server, tmp_path):
+    reader, bucket = Reader(tmp_path, environment), s3_server.new_folder()
     s3_server.upload(write_jsonl(tmp_path / "a.jsonl", WEB), f"{bucket}/corpus/a.jsonl")
     address = f"http://{jobs_cluster.nodes.head_node.webui_url}"
     reader.follow("cluster", {"http://127.0.0.1:8265": address, "s3://my-bucket": bucket})
@@ -363,15 +362,14 @@ def test_cluster(reader, jobs_cluster, s3_server, tmp_path):
 
 
 @needs_torch
-def test_canonical_mask(reader_on_cluster):
-    write_parquet(reader_on_cluster.folder / "corpus/web.parquet", WEB)
-    printed = reader_on_cluster.follow("canonical-mask", {})
+def test_canonical_mask(reader):
+    write_parquet(reader.folder / "corpus/web.parquet", WEB)
+    printed = reader.follow("canonical-mask", {})
 
     plain, masked = map(float, re.findall(r"the mask: +([\d.]+|inf)$", printed, re.MULTILINE))
     assert masked < plain
     with_shards, alone = (
-        np.load(reader_on_cluster.folder / f"out/{name}/canonical_mask.npy", "r")
-        for name in ("corpus", "mask")
+        np.load(reader.folder / f"out/{name}/canonical_mask.npy", "r") for name in ("corpus", "mask")
     )
     assert np.array_equal(with_shards, alone)
     t, he = 256, 258  # The guide's example: " t" and "he".
@@ -391,7 +389,7 @@ def test_classifier(reader, hub):
     scores = classifiers.reference_logits(edu, texts)[:, 0].tolist()
     high, low = np.quantile(scores, [0.75, 0.25])
     thresholds = {"min_score=2.51": f"min_score={high:f}", "min_score=1.5": f"min_score={low:f}"}
-    reader.follow("classifier", thresholds | {"pages.jsonl": "pages.jsonl execution.mode=inline"})
+    reader.follow("classifier", thresholds)
 
     for name, least in {"edu": high, "edu-2": low}.items():
         kept = [text for text, score in zip(texts, scores, strict=True) if score >= least]
@@ -421,14 +419,14 @@ def test_crawl(reader, hub):
     assert reader.output("like_datatrove").manifest["documents"]["kept"] == 1
 
 
-def test_stand_alone_scripts(reader_on_cluster):
+def test_stand_alone_scripts(reader):
     columns = {
         "source_code": WEB[:20],
         "llvm_ir": STORIES[:20],
         "source_dataset": ["sltrans", "stack_llvm"] * 10,
     }
-    write_parquet(reader_on_cluster.folder / "ir_dataset.parquet", columns)
-    reader_on_cluster.follow("stand-alone-scripts", {"recipe=gemma\n": "recipe=gemma split.val_tokens=1k\n"})
+    write_parquet(reader.folder / "ir_dataset.parquet", columns)
+    reader.follow("stand-alone-scripts", {"recipe=gemma\n": "recipe=gemma split.val_tokens=1k\n"})
 
     expected = {
         "fineweb_edu": {"train_000.bin", "val_000.bin"},
@@ -438,13 +436,13 @@ def test_stand_alone_scripts(reader_on_cluster):
         "mask": {"canonical_mask.npy"},
     }
     for recipe, names in expected.items():
-        assert names <= {file["name"] for file in reader_on_cluster.output(recipe).manifest["files"]}
-    gemma = reader_on_cluster.output("gemma")
+        assert names <= {file["name"] for file in reader.output(recipe).manifest["files"]}
+    gemma = reader.output("gemma")
     assert gemma.tokens("val") + gemma.tokens("train") == gpt2_tokens(WEB)
 
 
-def test_clean_text(reader_on_cluster):
-    reader = reader_on_cluster
+def test_clean_text(reader):
+    reader = reader
     write_parquet(reader.folder / "corpus/web.parquet", {"text": WEB * 2, "year": [1999] * 2 * len(WEB)})
     printed = reader.follow("clean-text", {})
 

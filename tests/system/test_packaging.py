@@ -37,7 +37,9 @@ def git_url(project):
     return f"git+{project.as_uri()}"
 
 
-@pytest.mark.parametrize(("form", "mode"), [(wheel, "ray"), (git_url, "inline")])
+@pytest.mark.parametrize(
+    ("form", "mode"), [(wheel, "ray"), pytest.param(git_url, "inline", marks=pytest.mark.exhaustive)]
+)
 def test_an_installed_copy_runs_from_any_folder(tmp_path, form, mode):
     site, elsewhere = tmp_path / "site", tmp_path / "elsewhere"
     package = form(copy_of_the_project(tmp_path / "project"))

@@ -15,11 +15,13 @@ CASES = [
     "fineweb_edu",
     "gemma",
     "gemma_with_gpt2",
-    pytest.param("gemma_with_xlmr", marks=pytest.mark.exhaustive),
+    "gemma_with_xlmr",
     "ircoder",
     "tinystories",
     "mask",
 ]
+ON_RAY = ["ircoder", "tinystories"]
+"""The others run on a cluster only with `-m exhaustive`."""
 DIGESTED = {
     "files": lambda path: path.read_bytes(),
     "input_ids": lambda path: np.asarray(pc.list_flatten(pq.read_table(path)["input_ids"]), "<i4").tobytes(),
@@ -41,25 +43,29 @@ def check(name, folder, run, *overrides):
     return output
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ON_RAY])
+def test_inline(name, tmp_path):
+    engine = check(name, tmp_path, shardmill, "execution.mode=inline").run["engine"]
+    assert (engine is not None and engine["name"] == "reference") == (name == "gemma_with_xlmr")
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in ON_RAY else pytest.param(name, marks=pytest.mark.exhaustive) for name in CASES]
+)
 def test_inline_and_on_ray(name, tmp_path, cluster):
     inline = check(name, tmp_path / "inline", shardmill, "execution.mode=inline")
     on_ray = check(name, tmp_path / "ray", cluster.shardmill)
     assert on_ray.manifest == inline.manifest
 
 
-def test_a_tokenizer_that_the_kernel_does_not_take(tmp_path, cluster):
-    """It is slow, so its inline run is left to `-m exhaustive`."""
-    assert check("gemma_with_xlmr", tmp_path, cluster.shardmill).run["engine"]["name"] == "reference"
-
-
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
 def test_speedrun_on_a_ray_of_its_own(tmp_path, workers):
     output = check("speedrun", tmp_path, shardmill_process, f"execution.workers={workers}")
     assert output.run["engine"]["name"] == "kernel"
     assert output.run["text_bytes_by_reference"] == 0
 
 
+@pytest.mark.exhaustive
 def test_speedrun_with_the_reference_engine(tmp_path, cluster):
     output = check("speedrun", tmp_path, cluster.shardmill, "tokenizer.engine=reference")
     assert output.run["text_bytes_by_reference"] == output.manifest["text_bytes"]

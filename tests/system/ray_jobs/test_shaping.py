@@ -35,7 +35,7 @@ def inline(job, tmp_path):
     return Output(tmp_path / "inline")
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
 def test_any_number_of_workers_gives_the_inline_bytes(job, inline, tmp_path, cluster, workers):
     result = cluster.shardmill(*job, f"execution.workers={workers}", f"output.uri={tmp_path}/out")
     assert result.code == 0, result.err

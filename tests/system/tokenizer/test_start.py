@@ -59,7 +59,7 @@ def install(tmp_path):
     return tmp_path / "install"
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gemma3"])
+@pytest.mark.parametrize("family", ["gpt2", pytest.param("gemma3", marks=pytest.mark.exhaustive)])
 def test_a_fresh_read_only_copy_starts_from_the_cache(install, tmp_path, family):
     definition = definition_of(family)
     expected = load_engine(definition, prepare_engine(definition, "auto")).encode(as_texts([TEXT]))
