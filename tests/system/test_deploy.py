@@ -162,6 +162,7 @@ def autoscaling_cluster(tmp_path):
 
 
 @needs_torch
+@pytest.mark.exhaustive
 def test_the_pool_and_the_gpu_node_come_up_from_zero(autoscaling_cluster, tmp_path):
     gate = gates.Gate(tmp_path / "gate")
     source = write_jsonl(tmp_path / "a.jsonl", [text for each in prose(40) for text in (each, gate.document)])

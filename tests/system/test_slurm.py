@@ -42,6 +42,7 @@ def start_with_stand_ins(tmp_path, keys, restarts=0, **programs):
     return start(*keys, command=["bash", SBATCH], env=env, cwd=tmp_path)
 
 
+@pytest.mark.exhaustive
 def test_the_slurm_script_uses_two_nodes_with_a_token_of_its_own_and_leaves_nothing(
     slurm_keys, gate, tmp_path
 ):

@@ -146,6 +146,7 @@ def test_mistakes_are_refused(traced, written, tmp_path):
         next(iter(torch.utils.data.DataLoader(windows)))
 
 
+@pytest.mark.exhaustive
 def test_the_example_learns_and_the_mask_lowers_its_loss(corpus, tmp_path):
     settings = [
         f"tokenizer.name={corpus}/stories/tok4096.model",

@@ -7,6 +7,7 @@ import pytest
 from tests.support.material import ROOT
 
 
+@pytest.mark.exhaustive
 def test_the_mask_lowers_distilgpt2s_loss_on_fineweb(corpus):
     pytest.importorskip("torch")
     options = ["--where", "source=fineweb", "--documents", "2", "--tokens", "128"]

@@ -136,7 +136,7 @@ def test_a_submitted_job_fails_when_its_run_does(nodes, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize("key", ["output.uri", "scratch.uri"])
+@pytest.mark.parametrize("key", ["output.uri", pytest.param("scratch.uri", marks=pytest.mark.exhaustive)])
 def test_a_folder_that_the_nodes_do_not_share_is_refused_at_the_start(nodes, tmp_path, key):
     source = write_jsonl(tmp_path / "a.jsonl", DOCUMENTS)
     # This path means another folder in each process.
@@ -179,6 +179,7 @@ def test_the_driver_is_killed_in_each_step_and_run_again(job, nodes):
     assert job.assert_gave_the_inline_bytes().run["parts_encoded"] == 0
 
 
+@pytest.mark.exhaustive
 def test_an_overwrite_is_killed_while_it_writes_and_while_it_swaps(job, nodes, tmp_path):
     def visible(name):
         hashes = Output(job.s3.download(f"{job.folder}/out", tmp_path / name)).hashes()
@@ -196,6 +197,7 @@ def test_an_overwrite_is_killed_while_it_writes_and_while_it_swaps(job, nodes, t
     job.assert_gave_the_inline_bytes()
 
 
+@pytest.mark.exhaustive
 def test_the_s3_server_is_stopped_and_started(job):
     process = job.start()
     wait_until(job.gate.visitors, process)

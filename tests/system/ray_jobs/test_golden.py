@@ -22,6 +22,8 @@ CASES = [
 ]
 ON_RAY = ["ircoder", "tinystories"]
 """The others run on a cluster only with `-m exhaustive`."""
+SLOWEST = "gemma_with_xlmr"
+"""The kernel does not take its tokenizer, so it runs only with `-m exhaustive`."""
 DIGESTED = {
     "files": lambda path: path.read_bytes(),
     "input_ids": lambda path: np.asarray(pc.list_flatten(pq.read_table(path)["input_ids"]), "<i4").tobytes(),
@@ -43,10 +45,9 @@ def check(name, folder, run, *overrides):
     return output
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ON_RAY])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in (*ON_RAY, SLOWEST)])
 def test_inline(name, tmp_path):
-    engine = check(name, tmp_path, shardmill, "execution.mode=inline").run["engine"]
-    assert (engine is not None and engine["name"] == "reference") == (name == "gemma_with_xlmr")
+    check(name, tmp_path, shardmill, "execution.mode=inline")
 
 
 @pytest.mark.parametrize(

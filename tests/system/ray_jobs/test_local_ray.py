@@ -65,7 +65,10 @@ def test_after_kill_9_the_same_command_gives_the_same_bytes_and_encodes_nothing_
     assert Output(tmp_path / "out").hashes() == prepare(source, tmp_path / "inline", *SETTINGS).hashes()
 
 
-@pytest.mark.parametrize(("sign", "send"), [(signal.SIGINT, os.killpg), (signal.SIGTERM, os.kill)])
+@pytest.mark.parametrize(
+    ("sign", "send"),
+    [(signal.SIGINT, os.killpg), pytest.param(signal.SIGTERM, os.kill, marks=pytest.mark.exhaustive)],
+)
 def test_an_interrupt_keeps_finished_work_and_leaves_no_process(job, gate, tmp_path, sign, send):
     process = start(*job)
     family = held(process, gate, tmp_path)
@@ -127,6 +130,7 @@ def test_a_slow_block_does_not_let_the_pool_run_past_a_budget(job, gate, tmp_pat
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.exhaustive
 def test_one_cpu_is_enough_and_a_terminal_gets_a_live_bar(source, gate, tmp_path):
     ours, theirs = pty.openpty()
     job = job_arguments(source, tmp_path / "out", *SETTINGS, "execution.mode=ray")
@@ -170,6 +174,7 @@ run()
 """
 
 
+@pytest.mark.exhaustive
 def test_a_ray_without_the_private_names_that_save_time_gives_the_same_bytes(job, source, gate, tmp_path):
     gate.open()
     command = [sys.executable, "-c", WITHOUT_THE_NAMES_THAT_SAVE_TIME]

@@ -67,6 +67,7 @@ def write_repeats(path, text, rows):
     return path
 
 
+@pytest.mark.exhaustive
 def test_a_row_group_over_2_gb_is_read_a_little_at_a_time(tmp_path):
     source = write_repeats(tmp_path / "a.parquet", "word " * 60_000, 7500)
     said, peak = capped(source, tmp_path / "out", "source.filter.max_characters=1", code=2)

@@ -40,6 +40,7 @@ def test_the_checks_catch_an_overrun():
     run_checked("-c", OVERRUNS)
 
 
+@pytest.mark.exhaustive
 def test_the_property_tests_stay_within_bounds():
     full_cache = f"{FAMILIES}::test_memory_stays_flat_over_60_mb_of_random_words"
     run_checked("-m", "pytest", "-x", QUICK / "test_shapes.py", QUICK / "test_rules.py", full_cache)

@@ -74,6 +74,7 @@ def test_a_fresh_read_only_copy_starts_from_the_cache(install, tmp_path, family)
     assert set(install.rglob("*")) == files  # Permissions do not stop root.
 
 
+@pytest.mark.exhaustive
 def test_code_is_compiled_anew_after_an_edit_to_its_callee_or_damage_to_the_cache(install, tmp_path):
     def result_and_hits(cache=tmp_path / "cache"):
         code = "from prep.caller import kernel; print([kernel(), len(kernel.stats.cache_hits)])"

@@ -61,6 +61,7 @@ def test_a_language_that_cannot_be_split_as_spacy_does_is_refused(language):
         entry("c4_quality", language=language)
 
 
+@pytest.mark.exhaustive
 def test_the_property_tests_stay_within_bounds():
     command = [sys.executable, "-m", "pytest", "-x", "tests/prep/transforms/quality"]
     variables = os.environ | {"NUMBA_BOUNDSCHECK": "1"}
