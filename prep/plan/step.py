@@ -149,7 +149,7 @@ def _why_no_train(recipe: Recipe, row_length: int | None, sources: Sequence[Sour
     elif counts.dropped[USED_BEFORE] and not train:
         why = "The outputs of `after` already hold every document that validation leaves: add new input"
     elif not counts.documents:
-        why = "Check the source's columns and source.filter"
+        why = "Check the source's columns and source.filter, and any source.transforms"
     elif row_length and 0 < train < row_length:
         why = f"{train:,} tokens do not fill a row of {row_length:,}: lower pack.length"
     else:
