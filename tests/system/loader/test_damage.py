@@ -85,6 +85,6 @@ def test_the_loader_names_a_damaged_manifest(tmp_path):
 
 
 def test_verify_does_not_blame_the_manifest_for_an_error_of_its_own(monkeypatch):
-    monkeypatch.setattr("prep.verify.files.ShardNames", lambda *_: {}["a bug"])
+    monkeypatch.setattr("prep.verify.files.ShardNames.of", lambda *_: {}["a bug"])
     with pytest.raises(KeyError, match="a bug"):
         faults(HERE / "outputs/raw")

@@ -49,7 +49,8 @@ def planned(parts, recipe, row_length=None):
         if allocator.is_full:
             break
     work = SimpleNamespace(records=tables.get)
-    plan = plan_shards(recipe, row_length, 0, work, [SourceResult(None, allocator)])
+    no_funnel = SimpleNamespace(note_partial_row=lambda *_: None)
+    plan = plan_shards(recipe, row_length, 0, work, [SourceResult(None, allocator, trail=no_funnel)])
     return plan, [(shard.split, gather(shard, parts)) for shard in plan.shards]
 
 
