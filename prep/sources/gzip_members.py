@@ -56,7 +56,7 @@ def _is_boundary(stored: BinaryIO, start: int, size: int) -> bool:
             data = member.unconsumed_tail or stored.read(STORED_CHUNK_BYTES)
             try:
                 content = member.decompress(data, CHUNK_BYTES)
-            except isal_zlib.error:  # type: ignore[misc]
+            except isal_zlib.error:
                 return False
             head = (head + content[:5])[:5]
             if not (data or content or member.eof) or not b"WARC/".startswith(head):

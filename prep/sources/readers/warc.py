@@ -192,13 +192,13 @@ def _open(piece: Slice, first: int) -> Iterator[_Stream]:
     expected = (piece.start if file.compression else first, piece.stop + CHUNK_BYTES // 4)
     with open_stored(file.entry, [expected]) as stored:
         if file.is_gzip and piece != Slice.whole(file):
-            stream = igzip.open(as_file(stored_chunks(stored, piece)))  # type: ignore[no-untyped-call]
+            stream = igzip.open(as_file(stored_chunks(stored, piece)))
         else:
             stored.seek(first)
             stream = file.decompress(stored, gunzip=igzip.open)
         try:
             yield _Stream(stream, stored)
-        except isal_zlib.error as error:  # type: ignore[misc]
+        except isal_zlib.error as error:
             raise OSError(str(error)) from None
 
 
