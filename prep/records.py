@@ -39,8 +39,19 @@ PAYLOAD_PREFIX = "payload:"
 BY_TOKEN_PREFIX = f"{PAYLOAD_PREFIX}by_token:"
 """Such a payload has the same number of bytes for each token, so it is cut wherever its document is."""
 IDS = f"{BY_TOKEN_PREFIX}ids"
+LOSS_MASK = f"{BY_TOKEN_PREFIX}loss_mask"
+"""A byte for each token, not shifted: 1 if it is trained, else 0. Without one, every token is trained."""
 TEXT, COLUMNS = f"{PAYLOAD_PREFIX}text", f"{PAYLOAD_PREFIX}columns"
 """A text output has these in place of the ids."""
+
+RANGES = pa.large_list(pa.int64())
+"""The type of the next two columns: byte offsets into `text`, as sorted and disjoint start, stop pairs."""
+LITERAL = "ranges:literal"
+"""Unless this is null, the document is markup: the text of a control token becomes that token, except where
+it overlaps one of these ranges."""
+TRAINED = "ranges:trained"
+"""Unless this is null, the document is a conversation: the tokens that overlap these ranges have loss. It
+gets no frame, since its template has written one."""
 
 TOO_LARGE = "too_large"
 BROKEN_FILE = "broken_file"
