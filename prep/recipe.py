@@ -128,6 +128,11 @@ class Source:
         return bool(self.path or self.dataset)
 
     @property
+    def is_chat(self) -> bool:
+        """Whether its records are conversations, which have no column of text."""
+        return any(each.kind == "chat" for each in self.transforms)
+
+    @property
     def user_code(self) -> list[str]:
         """The user's classes and functions that the text goes through."""
         function = self.normalize.function

@@ -71,12 +71,13 @@ DUPLICATE, NEAR_DUPLICATE, USED_BEFORE = "duplicate", "near_duplicate", "used_be
 RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, "over_budget", "partial_row")
 """A transform may not use these, since they mean something to later steps."""
 
-Kind = Literal["text", "number", "label", "labels", "printed", "record"]
+Kind = Literal["text", "number", "label", "labels", "printed", "json", "record"]
 """How a column's values arrive.
 
     label     any value, as the text that it is compared by: an id or a language, for example
     labels    a list of the value's label and, if the value is a list, of the labels of its items
     printed   text, or else a number, date or boolean as it is written in a document
+    json      any value, with its keys in order and its numbers as they are: see `prep.sources.json_column`
     record    all of a record's columns together, with an empty name: see `prep.sources.other_columns`
 """
 

@@ -17,6 +17,7 @@ from prep import storage
 from prep.arrays import Int64s, regroup
 from prep.errors import UserError
 from prep.recipe import Source
+from prep.sources import json_column
 
 ROWS_AT_ONCE = 4096
 BATCH_WEIGHT, ROW_WEIGHT = 1 << 20, 256
@@ -112,7 +113,8 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
     elif is_a(data, "pandas", "DataFrame"):
         if not data.columns.is_unique:
             raise UserError("source.data has two columns of one name. Rename or drop one.")
-        yield pa.table([_array(data[name], str(name)) for name in data], list(map(str, data)))
+        columns = (data[name].map(_as_json) if source.is_chat else data[name] for name in data)
+        yield pa.table([_array(each, str(each.name)) for each in columns], list(map(str, data)))
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         yield _from_column(data, source.text_column)
     elif is_a(data, "pandas", "Series") or (isinstance(data, np.ndarray) and data.ndim == 1):
@@ -120,6 +122,10 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
     elif hasattr(data, "__arrow_c_stream__"):
         yield from (pa.Table.from_batches([batch]) for batch in pa.RecordBatchReader.from_stream(data))
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
+        if source.is_chat:
+            data = [
+                {k: _as_json(v) for k, v in row.items()} if isinstance(row, Mapping) else row for row in data
+            ]
         # `Table.from_pylist` would keep only the keys of the first dict.
         yield _from_column(_array(data), source.text_column)
     else:
@@ -128,6 +134,11 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
             f"strings or dicts, and not {type(data).__name__}. For files, set source.path. To stream from "
             "the Hub, set source.dataset."
         )
+
+
+def _as_json(value: object) -> object:
+    """Arrow would change the keys and the numbers of nested messages and tools, or refuse their types."""
+    return json_column.dumps(value).decode() if isinstance(value, list | dict | np.ndarray) else value
 
 
 def _array(values: Any, column: str | None = None) -> pa.Array | pa.ChunkedArray:

@@ -30,7 +30,10 @@ class Request:
     columns: tuple[Column, ...]
 
     def is_met_by(self, names: Sequence[str]) -> bool:
-        return all(column.find_in(names) for column in self.columns if column.required)
+        """Columns of the kind `json` are alternatives, of which a file has some."""
+        alternatives = [column.find_in(names) for column in self.columns if column.kind == "json"]
+        has_required = all(column.find_in(names) for column in self.columns if column.required)
+        return has_required and (any(alternatives) or not alternatives)
 
     def find_columns(self, file: SourceFile, names: Sequence[str]) -> dict[Column, str | None]:
         """Match the wanted columns to a file's names. A missing optional column maps to None."""

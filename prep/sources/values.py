@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from prep.arrays import Int64s, one_array, string_buffers
 from prep.records import Column, Fault, too_large, undecodable
-from prep.sources import other_columns
+from prep.sources import json_column, other_columns
 from prep.sources.columns import FieldPath, FieldPaths, value_at
 from prep.sources.files import SourceFile
 from prep.sources.records import BATCH_BYTES, MOST_RECORDS_IN_A_BATCH, Request, record_table
@@ -24,7 +24,7 @@ _TYPES = {
     **dict.fromkeys(["text", "label", "printed"], pa.large_string()),
     "labels": pa.large_list(pa.large_string()),
     "number": pa.float64(),
-    "record": pa.large_binary(),
+    **dict.fromkeys(["json", "record"], pa.large_binary()),
 }
 _STRINGS = {pa.string(), pa.large_string(), pa.string_view()}
 _BINARIES = {pa.binary(), pa.large_binary(), pa.binary_view()}
@@ -69,7 +69,7 @@ def checked_records(
     """Make records from converted columns, with a fault for each text that is over the size limit."""
     most = request.source.max_document_bytes
     for column, array in values.items():
-        if column.kind in ("text", "printed"):
+        if column.kind in ("text", "printed", "json"):
             large = np.flatnonzero(np.diff(string_buffers(array)[0]) > most)
             faults |= dict.fromkeys(large.tolist(), too_large(most))
     return record_table(file, rows, values, faults)
@@ -97,6 +97,10 @@ def from_arrow(array: pa.Array, column: Column, faults: Faults, encoding: str = 
     """Convert a column. A value that cannot be converted becomes null, and gets an entry in `faults`."""
     if pa.types.is_dictionary(array.type):
         array = _decoded(array)
+    if column.kind == "json":
+        is_text = array.type in _STRINGS or array.type in _BINARIES
+        array = from_arrow(array, replace(column, kind="text"), faults, encoding) if is_text else array
+        return json_column.from_arrow(array, column, faults)
     if column.kind == "labels" and not pa.types.is_nested(array.type):
         return _each_in_a_list(from_arrow(array, replace(column, kind="label"), faults, encoding))
     if array.type == pa.float32() and column.kind in ("number", "printed"):
@@ -133,6 +137,8 @@ def from_python(
     """Convert a column. A value that cannot be converted becomes null, and gets an entry in `faults`."""
     if column.kind == "record":
         return other_columns.from_objects(values, column, faults)
+    if column.kind == "json":
+        return json_column.from_python(values, column, faults)
     if column.kind != "number" and set(map(type, values)) <= {str, type(None)}:
         texts = pa.array(values, pa.large_string())
         return _each_in_a_list(texts) if column.kind == "labels" else texts

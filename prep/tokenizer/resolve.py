@@ -114,6 +114,8 @@ def _spec(found: FoundTokenizer, settings: TokenizerSettings) -> TokenizerSpec:
             "tokenizer/tokenizer_config.json": found.config.saved(changes, tokenizer, settings.add_tokens),
             **found.files,
         },
+        template_tokens=found.config.template_tokens,
+        processor_template=found.config.processor_template,
     )
 
 

@@ -52,3 +52,7 @@ class TokenizerSpec:
     """The commit that the files came from, if they came from the Hub."""
     pad: int = 0
     """What fills a row: the pad token, or else the one that ends or begins a document."""
+    template_tokens: Mapping[str, str] = field(default_factory=dict)
+    """`eos_token` and the like, as a chat template gets them. The job's settings do not change these."""
+    processor_template: bytes | None = field(default=None, repr=False)
+    """The `chat_template.json` in which older models for images keep their template. It is not in `files`."""

@@ -9,22 +9,32 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from prep.arrays import flags, one_array, string_buffers, with_columns
-from prep.records import KEY_PREFIX, Column, Records, is_kept
+from prep.arrays import as_binary, flags, one_array, string_buffers, with_columns
+from prep.records import KEY_PREFIX, TRAINED, Column, Records, is_kept
 from prep.transforms import Transform
 
 HASH_HIGH, HASH_LOW, BANDS, GROUP = (
     KEY_PREFIX + name for name in ("hash_high", "hash_low", "bands", "group")
 )
+COMPARED = "dedup:compared"
+"""If a transform adds this column, MinHash reads it instead of the text, most of which may be a template."""
 
 
 @dataclass(frozen=True)
 class TextHash(Transform):
-    """Adds the two halves of a 128-bit hash of the text."""
+    """Adds the two halves of a 128-bit hash of the text.
+
+    A conversation with its loss elsewhere teaches something else, so it is no duplicate. That changes only
+    the low half. The hash split reads the high one, and so keeps the two on one side.
+    """
 
     def load(self) -> Callable[[Records], Records]:
         def add_hashes(records: Records) -> Records:
             hashes = hashes_of(one_array(records["text"]))
+            if TRAINED in records.column_names:
+                ranges = one_array(records[TRAINED])
+                bounds = np.asarray(ranges.offsets)
+                hashes[:, 1] ^= hashes_of(as_binary(np.asarray(ranges.values), bounds))[:, 1]
             return with_columns(records, {HASH_HIGH: hashes[:, 0], HASH_LOW: hashes[:, 1]})
 
         return add_hashes
@@ -43,7 +53,8 @@ class MinHash(Transform):
 
         def add_bands(records: Records) -> Records:
             kept, bands = is_kept(records), np.zeros((len(records), self.bands), np.uint64)
-            texts = records["text"] if kept.all() else records["text"].filter(kept)
+            texts = records[COMPARED if COMPARED in records.column_names else "text"]
+            texts = texts if kept.all() else texts.filter(kept)
             bands[kept] = sign(one_array(texts), self.ngram, self.bands, self.rows)
             return with_columns(
                 records, {BANDS: pa.FixedSizeListArray.from_arrays(bands.ravel(), self.bands)}

@@ -23,7 +23,7 @@ from prep.transforms.user_code import UserCode
 
 GIVEN_IN_PYTHON = "python "
 """Begins the stored `kind` of an object, which nobody can import by that name."""
-_READABLE_KINDS = tuple(kind for kind in get_args(Kind) if kind != "record")
+_READABLE_KINDS = tuple(kind for kind in get_args(Kind) if kind not in ("json", "record"))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from prep.arrays import Int64s
 from prep.errors import UserError
 from prep.recipe import Source
 from prep.records import BROKEN_FILE, NOTE_PREFIX, Column, Fault, too_large, undecodable
-from prep.sources import other_columns
+from prep.sources import json_column, other_columns
 from prep.sources.columns import ABSENT, nested_names, value_at
 from prep.sources.content import head_of
 from prep.sources.cutting import (
@@ -153,6 +153,11 @@ def _records(
         if (found := _values(objects, column, names)) is None:
             values[column] = nulls(column, len(objects))
             continue
+        if column.kind == "json":
+            # Searching the JSON is far quicker than a walk through the values.
+            values[column] = from_python(found, column, faults)
+            if not json_column.may_be_rounded(values[column]):
+                continue
         if column.kind not in ("text", "number"):
             _restore_exact_numbers(found, column, run, rows, faults)
         values[column] = from_python(found, column, faults)
@@ -168,7 +173,7 @@ def _records(
     return records
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def _matching_names(column: Column, names: frozenset[str]) -> list[str]:
     return [name for name in names if column.find_in([name])]
 
@@ -205,9 +210,10 @@ def _reads_whole_records(request: Request) -> bool:
 
 def _count_replaced(repaired: Repaired, request: Request) -> int:
     def count(fields: Object) -> int:
-        texts = [value_at(fields, each.name) for each in request.columns if each.kind in ("text", "printed")]
-        if _reads_whole_records(request):
-            texts = values_within(fields)
+        wanted = (each for each in request.columns if each.kind in ("text", "printed", "json"))
+        texts = values_within(
+            fields if _reads_whole_records(request) else [value_at(fields, each.name) for each in wanted]
+        )
         return sum(text.count("\ufffd") for text in texts if isinstance(text, str))
 
     return count(repaired.fields) - count(repaired.with_question_marks)

@@ -21,6 +21,7 @@ CONFIG_FILES = (
     "added_tokens.json",
     "config.json",
     "chat_template.jinja",
+    "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
 # In the order in which transformers adds them.
@@ -28,6 +29,8 @@ ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_t
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 REFERENCE_KEY = "shardmill_reference"
 """In a saved config: the ids came from the SentencePiece model beside it, not from the `tokenizer.json`."""
+TEMPLATE_TOKENS_KEY = "shardmill_template_tokens"
+"""In a saved config: the tokens that the chat template got, where the job's settings have named others."""
 # Every other option is dropped: it names a class, code, a path or a credential, or it rebuilds the pipeline.
 KEPT_OPTIONS = (
     "chat_control_tokens",
@@ -40,6 +43,7 @@ KEPT_OPTIONS = (
     "sanitize_control_tokens",
     "truncation_side",
     REFERENCE_KEY,
+    TEMPLATE_TOKENS_KEY,
 )
 # The one class, in transformers 4 and 5 alike, that runs tokenizer.json as it is.
 PLAIN_CLASS = "PreTrainedTokenizerFast"
@@ -60,6 +64,8 @@ class TokenizerConfig:
     """The model's `config.json`."""
     class_defaults: frozenset[str] = frozenset()
     """The tokens that no file has, and that the tokenizer's class in transformers made up."""
+    processor_template: bytes | None = None
+    """Its `chat_template.json`, which is parsed only if a job needs it."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -80,7 +86,22 @@ class TokenizerConfig:
             options["chat_template"] = template
         model = optional("config.json")
         text_model = model.get("text_config")
-        return cls(options, (text_model if isinstance(text_model, dict) else {}) | _without_nulls(model))
+        model = (text_model if isinstance(text_model, dict) else {}) | _without_nulls(model)
+        of_processor = folder / "chat_template.json"
+        return cls(
+            options, model, processor_template=read_bytes(of_processor) if of_processor.is_file() else None
+        )
+
+    @property
+    def template_tokens(self) -> dict[str, str]:
+        """The tokens that have a role, which transformers gives to a chat template."""
+        if isinstance(recorded := self.options.get(TEMPLATE_TOKENS_KEY), dict):
+            named = recorded
+        else:
+            named = _extra_roles(self.options) | self.options
+        return {
+            key: text for key in sorted(named) if key.endswith("_token") and (text := _text_of(named[key]))
+        }
 
     @property
     def max_length(self) -> int | None:
@@ -137,8 +158,13 @@ class TokenizerConfig:
         if extra := dict.fromkeys([*_texts_of(_extra_tokens(options)), *new_tokens]):
             saved["additional_special_tokens"] = list(extra)
         saved["tokenizer_class"] = PLAIN_CLASS
-        layout = orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
-        return orjson.dumps(saved, option=layout)
+        return serialise_config(saved)
+
+
+def serialise_config(options: Json) -> bytes:
+    return orjson.dumps(
+        options, option=orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
+    )
 
 
 def _named_tokens(options: Json) -> list[Any]:
@@ -211,7 +237,7 @@ def convert_folder(folder: Path, name: str, trust_remote_code: bool) -> tuple[To
     undeclared = tokenizer.added_ids.keys() - {token["content"] for token in own.declared_tokens()}
     made_up = frozenset(token for token in undeclared if not tokenizer.in_vocabulary(token))
     return tokenizer, TokenizerConfig(
-        config.options, own.model, frozenset() if own.needs_own_code else made_up
+        config.options, own.model, frozenset() if own.needs_own_code else made_up, own.processor_template
     )
 
 
