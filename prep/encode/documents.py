@@ -1,21 +1,39 @@
-"""Tokenizes documents, and puts each one's frame, such as the end token, around it."""
+"""Tokenizes documents, and puts each one's frame, such as the end token, around it.
 
-from dataclasses import dataclass, field, replace
+A conversation gets no frame, and a loss mask besides its ids.
+"""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from prep.arrays import Int64s, Tokens, as_binary, flags, from_binary, offsets_of, one_array, string_buffers
+from prep.arrays import (
+    Int64s,
+    T,
+    Tokens,
+    as_binary,
+    flags,
+    from_binary,
+    offsets_of,
+    one_array,
+    string_buffers,
+)
+from prep.encode.conversations import REASONS as CONVERSATION_REASONS
+from prep.encode.conversations import ConversationRules, markup_of
 from prep.loader.frames import FrameIds
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
 from prep.records import (
     IDS,
     KEY_PREFIX,
+    LOSS_MASK,
     NOTE_PREFIX,
     PAYLOAD_PREFIX,
     TEXT,
+    TRAINED,
     columns_under,
     drop,
     is_kept,
@@ -29,6 +47,7 @@ REASONS = {
     "no_tokens": "The tokenizer gave no token",
     "too_few_tokens": "Under filter.min_tokens",
     "too_many_tokens": "Over filter.max_tokens",
+    **CONVERSATION_REASONS,
 }
 """Why the encode step itself drops documents, with an explanation for the report."""
 
@@ -61,28 +80,36 @@ class DocumentEncoder:
     engine: Engine
     bounds: Filter = field(default_factory=Filter)
     """Its `min_tokens` and `max_tokens` apply here. They count the frame, as the index does."""
+    conversations: ConversationRules = field(default_factory=ConversationRules)
 
     def __call__(self, records: pa.Table) -> EncodedRecords:
         """Encode the records that the transforms have kept."""
         kept = np.flatnonzero(is_kept(records))
         documents = records if len(kept) == len(records) else records.take(kept)
-        texts = one_array(documents["text"])
+        texts, dtype = one_array(documents["text"]), narrowest_dtype(self.tokenizer.id_limit)
         with renumbering(kept):
-            encoded = self._encode(texts, documents[PIECES] if PIECES in records.column_names else None)
-        lengths = encoded.lengths + len(self.tokenizer.before) + len(self.tokenizer.after)
+            if TRAINED in records.column_names:
+                encoded = self.engine.encode_markup(markup_of(documents))
+                ids, loss_masks, failures, notes = self.conversations.apply(encoded, dtype)
+                payloads = {IDS: ids, LOSS_MASK: loss_masks}
+            else:
+                encoded = self._encode(texts, documents[PIECES] if PIECES in records.column_names else None)
+                payloads, failures, notes = {IDS: self._frame(encoded)}, {}, dict(encoded.notes)
+        lengths = np.diff(string_buffers(payloads[IDS])[0]) // dtype.itemsize
+        if TEXT in records.column_names:  # A text output only counts the tokens.
+            payloads = {}
 
-        all_lengths = np.zeros(len(records), np.int64)
-        all_lengths[kept] = lengths
-        records = within_bounds(records, all_lengths, self.bounds)
+        def spread(values: NDArray[T]) -> NDArray[T]:
+            of_all = np.zeros(len(records), values.dtype)
+            of_all[kept] = values
+            return of_all
+
+        records = within_bounds(records, spread(lengths), self.bounds)
+        records = drop(records, ((reason, spread(failed)) for reason, failed in failures.items()))
         fits = is_kept(records)[kept] | (lengths == 0)
-        if not fits.all():
-            tokens = encoded.tokens[np.repeat(fits, encoded.lengths)]
-            encoded = replace(encoded, tokens=tokens, lengths=encoded.lengths[fits])
 
         def by_record(values: Int64s) -> Int64s:
-            spread = np.zeros(len(records), np.int64)
-            spread[kept] = values * fits
-            return spread
+            return spread((values * fits).astype(np.int64, copy=False))
 
         columns = {
             **{name: records[name] for name in ("file", "row", "id", "detail", "reason")},
@@ -90,15 +117,12 @@ class DocumentEncoder:
             "tokens": by_record(lengths),
             **columns_under(KEY_PREFIX, records),
             **{name: by_record(np.asarray(c.fill_null(0))) for name, c in notes_of(documents).items()},
-            **{NOTE_PREFIX + name: by_record(counts) for name, counts in encoded.notes.items()},
+            **{NOTE_PREFIX + name: by_record(counts) for name, counts in notes.items()},
         }
-        dtype = narrowest_dtype(self.tokenizer.id_limit)
-        for name, column in columns_under(PAYLOAD_PREFIX, documents).items():
-            values = one_array(column if fits.all() else column.filter(fits))
-            sizes = by_record(np.asarray(pc.binary_length(column)))
-            columns[name] = as_binary(from_binary(values, np.dtype(np.uint8)), offsets_of(sizes))
-        if TEXT not in columns:  # A text output only counts the tokens.
-            columns[IDS] = as_binary(self._frame(encoded), offsets_of(columns["tokens"]))
+        given = {name: one_array(each) for name, each in columns_under(PAYLOAD_PREFIX, documents).items()}
+        for name, runs in (given | payloads).items():
+            values = from_binary(runs if fits.all() else runs.filter(fits), np.dtype(np.uint8))
+            columns[name] = as_binary(values, offsets_of(by_record(np.asarray(pc.binary_length(runs)))))
         return EncodedRecords(pa.table(columns), encoded.reference_bytes, dtype.name)
 
     def _encode(self, texts: pa.LargeStringArray, pieces: pa.ChunkedArray | None) -> Encoded:
@@ -123,8 +147,8 @@ class DocumentEncoder:
             return np.array([self.tokenizer.special_tokens[piece]], np.uint32)
         return self.engine.encode(pa.array([piece], pa.large_string())).tokens
 
-    def _frame(self, encoded: Encoded) -> Tokens:
+    def _frame(self, encoded: Encoded) -> pa.LargeBinaryArray:
         dtype = narrowest_dtype(self.tokenizer.id_limit)
         frame = FrameIds(self.tokenizer.before, self.tokenizer.after)
         documents = as_binary(encoded.tokens.astype(dtype, copy=False), offsets_of(encoded.lengths))
-        return from_binary(frame.add(documents, dtype.name), dtype)
+        return frame.add(documents, dtype.name)

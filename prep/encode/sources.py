@@ -1,7 +1,7 @@
 """The two kinds of input that parts are made from: text, which is tokenized, and tokens, which are copied."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s, as_binary, flags, from_binary, offsets_of, one_array
+from prep.encode.conversations import ConversationRules
 from prep.encode.documents import DocumentEncoder, EncodedRecords, within_bounds
 from prep.errors import UserError
 from prep.loader.decoding import Decoder
@@ -61,10 +62,12 @@ class TextSource:
     tokenizer: TokenizerSpec
     engine: EnginePlan
     shards: TokenShards | None
+    conversations: ConversationRules = field(default_factory=ConversationRules)
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return tuple(each.identity for each in self.shards.distinct_sets) if self.shards else ()
+        sets = tuple(each.identity for each in self.shards.distinct_sets) if self.shards else ()
+        return (*sets, self.conversations) if self.pipeline.sets_loss_mask else sets
 
     def load_reader(self) -> Read:
         if self.shards:
@@ -76,7 +79,7 @@ class TextSource:
 
     def load_encoder(self, load_engine: LoadEngine) -> Encode:
         engine = load_engine(self.tokenizer.definition, self.engine)
-        return DocumentEncoder(self.tokenizer, engine, self.pipeline.source.filter)
+        return DocumentEncoder(self.tokenizer, engine, self.pipeline.source.filter, self.conversations)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from functools import cache, lru_cache, partial
 from itertools import islice
 
 from prep.encode.blocks import BlockEncoder, Encoding
+from prep.encode.conversations import ConversationRules
 from prep.encode.receipt_log import ReceiptLog
 from prep.encode.shard_hashes import check_hash, shards_to_check
 from prep.encode.sources import PartSource, ShardSource, TextSource
@@ -49,7 +50,8 @@ def part_source(job: Job, source: ResolvedSource) -> PartSource:
     if shards and not source.tokenizes:
         is_text_wanted = bool(source.signatures) or job.lists_dropped
         return ShardSource(source.pipeline, tokenizer, shards, is_text_wanted)
-    return TextSource(source.pipeline, tokenizer, job.engine, shards)
+    conversations = ConversationRules.of(job.recipe, source.pipeline, tokenizer, job.row_length)
+    return TextSource(source.pipeline, tokenizer, job.engine, shards, conversations)
 
 
 def _for_workers(tokenizer: TokenizerSpec) -> TokenizerSpec:

@@ -71,7 +71,8 @@ class Job:
 
     @cached_property
     def engine(self) -> EnginePlan:
-        plan = prepare_engine(self.tokenizer.definition, self.execution.engine)
+        markup = any(source.pipeline.sets_loss_mask for source in self.sources)
+        plan = prepare_engine(self.tokenizer.definition, self.execution.engine, markup=markup)
         if plan.reason:
             log.warning("%s The reference engine encodes instead: as exact, but far slower.", plan.reason)
         return plan
@@ -178,18 +179,24 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe))
     for warning in unsuitable_settings(execution.trainers, outline):
         log.warning(warning)
-    if tokenizer.special_text == "text":
-        sources = [_with_special_tokens(source, tokenizer) for source in sources]
+    sources = [_told_of_tokenizer(source, tokenizer) for source in sources]
     check_shard_settings(recipe, sources, dtype, output.uri)
     if mask_size := _mask_size(recipe, tokenizer):
         check_mask_fits(mask_size, output.uri, scratch.uri)
+    row_length = _row_length(recipe, tokenizer)
+    for source in sources:
+        if source.pipeline.cuts_too_long and not (row_length or source.settings.filter.max_tokens):
+            raise UserError(
+                f"{source.key} cuts conversations that are too long, but nothing limits their length. "
+                f"Set {source.key}.filter.max_tokens."
+            )
     return Job(
         recipe,
         execution,
         sources,
         tokenizer,
         dtype,
-        _row_length(recipe, tokenizer),
+        row_length,
         mask_size,
         Identity.of(recipe, sources, tokenizer, trained_on, earlier),
         output,
@@ -200,9 +207,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     )
 
 
-def _with_special_tokens(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:
+def _told_of_tokenizer(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:
     with naming_source(source.name):
-        return replace(source, pipeline=source.pipeline.with_special_tokens(tokenizer.special_tokens))
+        return replace(source, pipeline=source.pipeline.with_tokenizer(tokenizer))
 
 
 def _dtype(recipe: Recipe, tokenizer: TokenizerSpec) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from prep.arrays import Int64s, as_binary, string_buffers
 from prep.errors import JobError, UserError
+from prep.tokenizer.markup import MarkupBatch
 
 UInt8s = NDArray[np.uint8]
 UInt32s = NDArray[np.uint32]
@@ -28,11 +29,17 @@ class Encoded:
     """Unusual things to tell the user: by name, a count for each document. Every engine gives the same."""
     reference_bytes: int = 0
     """How much of the text the reference encoded, rather than the kernel."""
+    loss_mask: UInt8s | None = None
+    """For markup: a byte for each token, which is 1 if it overlaps a trained range."""
 
 
 class Engine(Protocol):
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
         """Encode valid UTF-8 with no nulls. With `control`, the text of a special token gets its id."""
+        ...
+
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        """Encode as with `control`, except in the literal ranges, and also return the loss mask."""
         ...
 
 
@@ -94,13 +101,13 @@ def take_notes(
     """Count each document's `control_ids` and `lost_bytes`. Counts that are all zero are left out."""
     text, offsets = joined_text(texts)
     notes = {
-        "control_ids_in_text": _count(control_ids, encoded.tokens, np.cumsum(encoded.lengths)),
-        "bytes_without_token": _count(lost_bytes, text, offsets[1:]),
+        "control_ids_in_text": count_by_document(control_ids, encoded.tokens, np.cumsum(encoded.lengths)),
+        "bytes_without_token": count_by_document(lost_bytes, text, offsets[1:]),
     }
     return {name: counts for name, counts in notes.items() if counts.any()}
 
 
-def _count(wanted: Collection[int], values: UInt8s | UInt32s, ends: Int64s) -> Int64s:
+def count_by_document(wanted: Collection[int], values: UInt8s | UInt32s, ends: Int64s) -> Int64s:
     counts = np.zeros(len(ends), np.int64)
     if wanted:
         is_wanted = np.zeros(max(wanted) + 2, np.bool_)

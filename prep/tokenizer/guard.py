@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,9 @@ from prep.tokenizer.engine import (
     as_texts,
     joined_text,
     renumbering,
+    split_text,
 )
+from prep.tokenizer.markup import MarkupBatch, byte_offsets
 from prep.tokenizer.spec import Definition
 
 SAMPLE_SHARE = 0.02
@@ -49,14 +52,21 @@ _PROBES = (
     *(letter * 700 + "x" for letter in "a7 \n=\u7c89"),
 )
 _PROBED_ADDED_TOKENS = 40
+_EncodeExcerpt = Callable[[int, int, Engine], Encoded]
 
 
 def run_probes(
-    kernel: Engine, reference: Callable[[], Engine], definition: Definition, added_tokens: Sequence[str]
+    kernel: Engine,
+    reference: Callable[[], Engine],
+    definition: Definition,
+    added_tokens: Sequence[str],
+    *,
+    markup: bool = False,
 ) -> None:
     """Raise `JobError` if the engines differ on a probe, one of the fixed test texts.
 
     The reference's answers are cached on disk, since it can take seconds to load. The kernel always runs.
+    With `markup` the probes have ranges, and the loss masks are compared too.
     """
     from prep.compiled import Arrays, cached_arrays  # numba is slow to import.
 
@@ -64,15 +74,19 @@ def run_probes(
     texts = as_texts(probes)
 
     def answers(engine: Engine) -> Arrays:
-        both = [engine.encode(texts, control=control) for control in (False, True)]
-        tokens, lengths = [each.tokens for each in both], [each.lengths for each in both]
+        if markup:
+            both = [engine.encode_markup(_with_ranges(texts, seed)) for seed in range(2)]
+        else:
+            both = [engine.encode(texts, control=control) for control in (False, True)]
+        tokens, lengths = [_comparable(each) for each in both], [each.lengths for each in both]
         return {"tokens": np.concatenate(tokens), "lengths": np.concatenate(lengths)}
 
     def by_probe(arrays: Arrays) -> list[UInt32s]:
         return np.split(arrays["tokens"], np.cumsum(arrays["lengths"])[:-1])
 
     library = "tiktoken" if definition.kind == "tiktoken" else "tokenizers"
-    expected = cached_arrays("prep.tokenizer.load", library, definition.sha256, lambda: answers(reference()))
+    subject = f"{definition.sha256} as markup" if markup else definition.sha256
+    expected = cached_arrays("prep.tokenizer.load", library, subject, lambda: answers(reference()))
     for text, ours, theirs in zip(probes * 2, by_probe(answers(kernel)), by_probe(expected), strict=True):
         if not np.array_equal(ours, theirs):
             raise JobError(f"On the probe {text[:60]!r}, {_difference(ours, theirs)} {_REMEDY}")
@@ -103,48 +117,80 @@ class GuardedEngine:
             reference()
 
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
+        text, offsets = joined_text(texts)
+
+        def encode_excerpt(start: int, stop: int, engine: Engine) -> Encoded:
+            return engine.encode(split_text(text, np.array([start, stop])), control=control)
+
+        return self._guarded(
+            partial(self._kernel.encode, texts, control=control), text, offsets, encode_excerpt
+        )
+
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        def encode_excerpt(start: int, stop: int, engine: Engine) -> Encoded:
+            return engine.encode_markup(markup.excerpt(start, stop))
+
+        encode = partial(self._kernel.encode_markup, markup)
+        return self._guarded(encode, markup.text, markup.offsets, encode_excerpt)
+
+    def _guarded(
+        self, encode: Callable[[], Encoded], text: UInt8s, offsets: Int64s, encode_excerpt: _EncodeExcerpt
+    ) -> Encoded:
         began = self._clock()
-        encoded = self._kernel.encode(texts, control=control)
+        encoded = encode()
         if began >= self._begins:
             self._spare_seconds += SAMPLE_SHARE * (self._clock() - began)
-            self._sample(*joined_text(texts), encoded, control)
+            self._reference()  # Load it first, so that this does not count as time spent on checks.
+            while self._spare_seconds > 0 and len(text):
+                began = self._clock()
+                self._check(text, offsets, self._chance.randrange(len(text)), encoded, encode_excerpt)
+                self._spare_seconds -= self._clock() - began
         return encoded
 
-    def _sample(self, text: UInt8s, offsets: Int64s, encoded: Encoded, control: bool) -> None:
-        self._reference()  # Load it first, so that this does not count as time spent on checks.
-        while self._spare_seconds > 0 and len(text):
-            began = self._clock()
-            self._check(text, offsets, self._chance.randrange(len(text)), encoded, control)
-            self._spare_seconds -= self._clock() - began
-
-    def _check(self, text: UInt8s, offsets: Int64s, at: int, encoded: Encoded, control: bool) -> None:
+    def _check(
+        self, text: UInt8s, offsets: Int64s, at: int, encoded: Encoded, encode_excerpt: _EncodeExcerpt
+    ) -> None:
         """Check the document that contains the byte `at`, or an excerpt if the document is long."""
         document = int(np.searchsorted(offsets, at, "right")) - 1
         start, end = offsets[document : document + 2].tolist()
         whole = end - start <= EXCERPT_BYTES
         if not whole:
             start = min(at, end - EXCERPT_BYTES)
-            end = start + EXCERPT_BYTES
-        sample = as_texts([text[start:end].tobytes().decode(errors="ignore")])
+            characters = start + byte_offsets(text[start : min(end, start + EXCERPT_BYTES + 1)])
+            start, end = int(characters[0]), int(characters[characters <= start + EXCERPT_BYTES][-1])
         with renumbering([document]):
             if whole:
                 first = encoded.lengths[:document].sum()
-                ours = encoded.tokens[first : first + encoded.lengths[document]]
+                ours = _comparable(encoded, slice(first, first + encoded.lengths[document]))
             else:
-                ours = self._kernel.encode(sample, control=control).tokens
-            theirs = self._reference().encode(sample, control=control).tokens
+                ours = _comparable(encode_excerpt(start, end, self._kernel))
+            theirs = _comparable(encode_excerpt(start, end, self._reference()))
         if not np.array_equal(ours, theirs):
             where = f"bytes {start - offsets[document]:,} to {end - offsets[document]:,}"
             raise Mismatch(f"In {where} of the document, {_difference(ours, theirs)} {_REMEDY}", document)
 
 
+def _comparable(encoded: Encoded, tokens: slice = slice(None)) -> UInt32s:
+    """Return the ids. For markup each is a row, with its byte of the loss mask."""
+    ids, loss_mask = encoded.tokens[tokens], encoded.loss_mask
+    return ids if loss_mask is None else np.column_stack([ids, loss_mask[tokens]])
+
+
 def _difference(ours: UInt32s, theirs: UInt32s) -> str:
     shared = min(len(ours), len(theirs))
-    at = int(np.append(ours[:shared] != theirs[:shared], True).argmax())
+    at = int(np.nonzero(ours[:shared] != theirs[:shared])[0].min(initial=shared))
     return (
         f"the kernel and the reference differ from token {at}: "
         f"{ours[at : at + 5].tolist()} against {theirs[at : at + 5].tolist()}."
     )
+
+
+def _with_ranges(texts: pa.LargeStringArray, seed: int) -> MarkupBatch:
+    """Give the texts literal and trained ranges that begin and end at random ASCII characters."""
+    text, offsets = joined_text(texts)
+    chance, places = random.Random(seed), np.flatnonzero(text < 0x80).tolist()
+    literal, trained = (np.array(sorted(chance.sample(places, len(places) // 80 * 2))) for _ in range(2))
+    return MarkupBatch(text, offsets, literal, trained)
 
 
 def _probe_texts(added_tokens: Sequence[str]) -> list[str]:

@@ -19,11 +19,13 @@ class EnginePlan:
     """Why the kernel does not support this tokenizer, as a sentence."""
 
 
-def prepare_engine(definition: Definition, choice: Literal["auto", "reference"]) -> EnginePlan:
+def prepare_engine(
+    definition: Definition, choice: Literal["auto", "reference"], *, markup: bool = False
+) -> EnginePlan:
     """Decide which engine runs, and put its tables and compiled code in this machine's cache.
 
     Raise `JobError` if the kernel and the reference differ on a probe. A tokenizer that the reference
-    cannot load is refused here, and not in the workers.
+    cannot load is refused here, and not in the workers. `markup` says whether the job will encode any.
     """
     reference = _lazy_reference(definition)
     if choice == "reference":
@@ -35,6 +37,8 @@ def prepare_engine(definition: Definition, choice: Literal["auto", "reference"])
         reference()
         return EnginePlan("reference", str(reason))
     run_probes(kernel, reference, definition, added_tokens)
+    if markup:
+        run_probes(kernel, reference, definition, added_tokens, markup=True)
     return EnginePlan("kernel")
 
 

@@ -14,10 +14,21 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError
 from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.cuts import SafeCuts
-from prep.tokenizer.engine import Encoded, UInt32s, UnencodableError, joined_text, take_notes
+from prep.tokenizer.engine import (
+    Encoded,
+    UInt8s,
+    UInt32s,
+    UnencodableError,
+    joined_text,
+    split_text,
+    take_notes,
+)
+from prep.tokenizer.escaping import EscapingTokenizer
+from prep.tokenizer.markup import UNESCAPED, LocatedTokens, MarkupBatch, is_literal, overlaps
 from prep.tokenizer.sentencepiece_model import SentencePiece
 from prep.tokenizer.spec import Definition
 
@@ -59,9 +70,34 @@ class ReferenceEngine:
         control_ids = () if control else self._library.control_ids
         return replace(encoded, notes=take_notes(texts, encoded, control_ids, self._library.lost_bytes))
 
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        tokens, masks = [np.empty(0, np.uint32)], [np.empty(0, np.uint8)]
+        lengths, unescaped = np.zeros((2, len(markup.offsets) - 1), np.int64)
+        for number, (begin, end) in enumerate(pairwise(markup.offsets.tolist())):
+            with self._explaining(number, text := markup.text.data[begin:end]):
+                for lead_in, start, stop in self._pieces(text):
+                    piece = markup.excerpt(begin + start - len(lead_in.encode()), begin + stop)
+                    found = self._library.encode_markup(piece.text, piece.literal)
+                    own = slice(len(self._library.encode(lead_in, True)) if lead_in else 0, None)
+                    tokens.append(found.ids[own])
+                    masks.append(overlaps(piece.trained, found.starts[own], found.stops[own]).view(np.uint8))
+                    lengths[number] += len(tokens[-1])
+                    unescaped[number] += found.unescaped
+        encoded = Encoded(np.concatenate(tokens), lengths, {}, len(markup.text), np.concatenate(masks))
+        notes = take_notes(split_text(markup.text, markup.offsets), encoded, (), self._library.lost_bytes)
+        return replace(encoded, notes=notes | ({UNESCAPED: unescaped} if unescaped.any() else {}))
+
     def _encode(self, number: int, text: memoryview, control: bool) -> list[UInt32s]:
         """Return the ids of each piece."""
         encode, pieces = self._library.encode, []
+        with self._explaining(number, text):
+            for lead_in, start, stop in self._pieces(text):
+                ids = encode(lead_in + str(text[start:stop], "utf-8"), control)
+                pieces.append(ids[len(encode(lead_in, control)) :] if lead_in else ids)
+        return pieces
+
+    @contextmanager
+    def _explaining(self, number: int, text: memoryview) -> Iterator[None]:
         try:
             with as_user_error(
                 f"{self._kind} cannot encode the document of {len(text):,} bytes that begins "
@@ -69,12 +105,9 @@ class ReferenceEngine:
                 "Remove or split the document, or drop it with source.filter.max_characters. "
                 "If you have set tokenizer.engine=reference, try without that first.",
             ):
-                for lead_in, start, stop in self._pieces(text):
-                    ids = encode(lead_in + str(text[start:stop], "utf-8"), control)
-                    pieces.append(ids[len(encode(lead_in, control)) :] if lead_in else ids)
+                yield
         except UserError as error:
             raise UnencodableError(str(error), number) from None
-        return pieces
 
     def _pieces(self, text: memoryview) -> list[tuple[str, int, int]]:
         """Return each piece's lead-in, start and stop. All are found first, so that a refusal is quick."""
@@ -109,6 +142,7 @@ class _Tokenizers:
             self._tokenizer = tokenizer = Tokenizer.from_buffer(data)
         tokenizer.no_truncation()
         tokenizer.no_padding()
+        tokenizer.post_processor = None  # It would trim the offsets. The frame is not its to add.
         model = tokenizer.model
         self.lost_bytes: Collection[int] = ()
         """The bytes that have no token, and are dropped."""
@@ -126,12 +160,20 @@ class _Tokenizers:
         added = tokenizer.get_added_tokens_decoder()
         self.control_ids: Collection[int] = {id_ for id_ in added if added[id_].special} - {unknown_id}
         """The ids of the special tokens, except the unknown token."""
+        self._unknown_id = unknown_id
 
     def encode(self, text: str, control: bool) -> UInt32s:
         self._tokenizer.encode_special_tokens = not control
         # The "fast" call does not compute offsets.
         (encoding,) = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return np.array(encoding.ids, np.uint32)
+
+    def encode_markup(self, text: UInt8s, literal: Int64s) -> LocatedTokens:
+        return self._escaping.encode(text, literal)
+
+    @cached_property
+    def _escaping(self) -> EscapingTokenizer:
+        return EscapingTokenizer(self._tokenizer, self._unknown_id)
 
     def safe_cuts(self) -> SafeCuts:
         return SafeCuts.of_tokenizers(self._tokenizer)
@@ -149,12 +191,31 @@ class _Tiktoken:
             special_tokens=stated["special_tokens"],
         )
         self._pattern: str = stated["pattern"]
+        self._special_ids = {text.encode(): id_ for text, id_ in stated["special_tokens"].items()}
         self.control_ids: Collection[int] = ()
         self.lost_bytes: Collection[int] = ()
 
     def encode(self, text: str, control: bool) -> UInt32s:
         allowed: Literal["all"] | set[str] = "all" if control else set()
         return self._encoding.encode_to_numpy(text, allowed_special=allowed, disallowed_special=())
+
+    def encode_markup(self, text: UInt8s, literal: Int64s) -> LocatedTokens:
+        ids, done, data = list[int](), 0, text.tobytes()
+        for match in self._any_special.finditer(data):
+            if not is_literal(literal, *match.span()):
+                ids += self._encoding.encode_ordinary(data[done : match.start()].decode())
+                ids.append(self._special_ids[match[0]])
+                done = match.end()
+        ids += self._encoding.encode_ordinary(data[done:].decode())
+        offsets = offsets_of(
+            np.array([len(each) for each in self._encoding.decode_tokens_bytes(ids)], np.int64)
+        )
+        return LocatedTokens(np.array(ids, np.uint32), offsets[:-1], offsets[1:])
+
+    @cached_property
+    def _any_special(self) -> re.Pattern[bytes]:
+        longest_first = sorted(self._special_ids, key=len, reverse=True)
+        return re.compile(b"|".join(map(re.escape, longest_first)) or b"(?!)")
 
     def safe_cuts(self) -> SafeCuts:
         return SafeCuts.of_tiktoken(self._pattern, self._encoding.special_tokens_set)

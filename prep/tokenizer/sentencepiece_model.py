@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 import orjson
 
+from prep.arrays import Int64s
+from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.cuts import SafeCuts
-from prep.tokenizer.engine import UInt32s
+from prep.tokenizer.engine import UInt8s, UInt32s
+from prep.tokenizer.markup import LocatedTokens, byte_offsets, is_literal
+from prep.tokenizer.pipeline import AddedToken
 from prep.tokenizer.spec import Definition
 
 # The values of two enums in SentencePiece's schema.
@@ -47,6 +51,10 @@ class SentencePiece:
         }
         self.control_ids: Collection[int] = {token["id"] for token in own} - {self._processor.unk_id()}
         self.lost_bytes: Collection[int] = ()
+        control = ControlTokens.among(
+            AddedToken(each["content"], each["id"], each["special"]) for each in added
+        )
+        self._control = set(control.ids.values())
 
     def encode(self, text: str, control: bool) -> UInt32s:
         pattern = self._cut_at[control]
@@ -58,6 +66,40 @@ class SentencePiece:
             ids += self._processor.encode(run.rstrip() if after.get("lstrip") else run)
             ids += [after["id"]] if after else []
         return np.array(ids, np.uint32)
+
+    def encode_markup(self, text: UInt8s, literal: Int64s) -> LocatedTokens:
+        whole, places = text.tobytes().decode(), byte_offsets(text).tolist()
+        pattern, rows, done = self._cut_at[True], list[tuple[int, int, int]](), 0
+        unescaped = 0
+
+        def add_run(start: int, stop: int) -> None:
+            nonlocal unescaped
+            for id_, first, last in self._locate(whole[start:stop]):
+                # A piece that stands for no text of its own belongs to the character after it.
+                row = id_, places[start] + first, places[start] + max(last, first + 1)
+                is_control = id_ in self._control and id_ != self._processor.unk_id()
+                unescaped += is_control and is_literal(literal, *row[1:])
+                rows.append(row)
+
+        for match in pattern.finditer(whole) if pattern else ():
+            token, (start, stop) = self._added[match[0]], match.span()
+            if token["id"] in self._control and is_literal(literal, places[start], places[stop]):
+                continue
+            while token.get("lstrip") and start > done and whole[start - 1].isspace():
+                start -= 1
+            while token.get("rstrip") and stop < len(whole) and whole[stop].isspace():
+                stop += 1
+            add_run(done, start)
+            rows.append((token["id"], places[start], places[stop]))
+            done = stop
+        add_run(done, len(whole))
+        ids, starts, stops = np.array(rows, np.int64).reshape(-1, 3).T
+        return LocatedTokens(ids.astype(np.uint32), starts, stops, unescaped)
+
+    def _locate(self, run: str) -> list[tuple[int, int, int]]:
+        """Return each piece's id, and its start and stop in bytes."""
+        pieces = self._processor.encode_as_proto(run).pieces
+        return [(piece.id, piece.begin, piece.end) for piece in pieces]
 
     def safe_cuts(self) -> SafeCuts:
         is_bpe = self._model.trainer_spec.model_type == BPE

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pkgutil import resolve_name
+from typing import ClassVar
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
@@ -13,6 +14,7 @@ from prep.recipe import CodeHash, TransformSettings
 from prep.records import Column, Records
 from prep.runner import WorkerNeeds
 from prep.schema import build_options
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import SERVED_SCORES, Scorer
@@ -62,6 +64,21 @@ class BuiltIn(Transform):
         """Return a copy that keeps all that this one keeps, even on a machine that rounds differently."""
         return self
 
+    def with_tokenizer(self, tokenizer: TokenizerSpec) -> "BuiltIn":
+        """Runs on the driver, after `pin`. Return a copy with what it needs of the job's tokenizer."""
+        return self
+
+
+class MarkupWriter(BuiltIn):
+    """It writes conversations: their `text`, and the columns `LITERAL` and `TRAINED`."""
+
+    sets_loss_mask: ClassVar[bool] = True
+
+    @property
+    def cuts_too_long(self) -> bool:
+        """Whether a conversation that is too long loses its end, instead of being dropped."""
+        return False
+
 
 @dataclass(frozen=True)
 class BuiltInEntry(Transform):
@@ -106,6 +123,16 @@ class BuiltInEntry(Transform):
         options = {name: _stored(value) for name, value in vars(built).items() if name in settings.options}
         digest = fingerprint(pinned.version, pinned.identity, versions)
         return cls(TransformSettings(settings.name, kind, options, CodeHash(digest)), pinned, versions)
+
+    def with_tokenizer(self, tokenizer: TokenizerSpec) -> "BuiltInEntry":
+        try:
+            pinned = self.pinned.with_tokenizer(tokenizer)
+        except UserError as error:
+            raise UserError(f"{self.settings.key}: {error}") from None
+        if pinned is self.pinned:
+            return self
+        digest = fingerprint(pinned.version, pinned.identity, self.versions)
+        return replace(self, settings=replace(self.settings, code=CodeHash(digest)), pinned=pinned)
 
     def load(self, scorer: Scorer | None = None) -> Callable[[Records], Records]:
         key = self.settings.key

@@ -6,26 +6,39 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.arrays import with_columns
+from prep.arrays import flags, with_columns
 from prep.errors import UserError
 from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
 from prep.recipe import Filter, Source, Template
-from prep.records import FIXED_COLUMNS, KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records
+from prep.records import (
+    FIXED_COLUMNS,
+    KEY_PREFIX,
+    LITERAL,
+    NOTE_PREFIX,
+    PAYLOAD_PREFIX,
+    TRAINED,
+    Column,
+    Records,
+    is_kept,
+)
 from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds, allowed_cpus
 from prep.sources.blocks import Block
 from prep.sources.readers import name_record
 from prep.sources.records import Request
 from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
-from prep.transforms.built_in import BuiltInEntry
+from prep.transforms.built_in import BuiltInEntry, MarkupWriter
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer, service_for
 from prep.transforms.filters import ColumnFilter, TextFilter
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
 from prep.transforms.tracing import Tracer
+from prep.transforms.user_calls import TransformError
 from prep.transforms.user_transform import UserTransform
 
 COLUMN_FILTER, TEXT_FILTER, SECOND_FILTER = "filter.columns", "filter.text", "filter.normalized"
@@ -68,9 +81,48 @@ class TransformPipeline:
             transforms += [normalizer, text_filter]
             normalize = normalizer.settings
         pinned = replace(source, normalize=normalize, transforms=tuple(each.settings for each in listed))
-        return cls(pinned, (*transforms, *(each.pin() for each in dict.fromkeys(last))))
+        pipeline = cls(pinned, (*transforms, *(each.pin() for each in dict.fromkeys(last))))
+        pipeline._check_markup()
+        return pipeline
 
-    def with_special_tokens(self, special_tokens: Iterable[str]) -> "TransformPipeline":
+    def _check_markup(self) -> None:
+        keys = list(self._markup_writers)
+        if len(keys) > 1:
+            raise UserError(f"{keys[0]} and {keys[1]} would both write the text. Remove one.")
+        if keys and any(vars(self.source.normalize).values()):
+            raise UserError(
+                f"source.normalize would change the text that {keys[0]} has written, and shift its loss "
+                "mask. Remove it, and clean the messages in a transform that is listed before that one."
+            )
+
+    @property
+    def _markup_writers(self) -> dict[str, MarkupWriter]:
+        """By their keys."""
+        entries = (each for each in self.transforms if isinstance(each, BuiltInEntry))
+        return {each.settings.key: each.pinned for each in entries if isinstance(each.pinned, MarkupWriter)}
+
+    @property
+    def sets_loss_mask(self) -> bool:
+        """Whether its documents are conversations."""
+        return any(each.sets_loss_mask for each in self._markup_writers.values())
+
+    @property
+    def cuts_too_long(self) -> bool:
+        return any(each.cuts_too_long for each in self._markup_writers.values())
+
+    def with_tokenizer(self, tokenizer: TokenizerSpec) -> "TransformPipeline":
+        """Tell the transforms of the job's tokenizer. What they take from it goes into their hashes."""
+        transforms = tuple(
+            each.with_tokenizer(tokenizer) if isinstance(each, BuiltInEntry) else each
+            for each in self.transforms
+        )
+        listed = tuple(each.settings for each in transforms if isinstance(each, BuiltInEntry | UserTransform))
+        pipeline = TransformPipeline(replace(self.source, transforms=listed), transforms)
+        if tokenizer.special_text == "text":
+            return pipeline._with_special_tokens(tokenizer.special_tokens)
+        return pipeline
+
+    def _with_special_tokens(self, special_tokens: Iterable[str]) -> "TransformPipeline":
         """Have these tokens encoded as control ids where a template contains them, and nowhere else."""
         templates = next(each for each in self.transforms if isinstance(each, Templates))
         if not (pieces := SpecialTokenPieces.if_needed(templates, special_tokens)):
@@ -180,15 +232,31 @@ class TransformPipeline:
             (name, each.load(scorer) if isinstance(each, BuiltInEntry) else each.load())
             for name, each in self.steps
         ]
+        if self._markup_writers:
+            steps = [(name, partial(_keeping_ranges_true, name, function)) for name, function in steps]
         run = partial(tracer.run, steps) if tracer else in_turn(*(function for _, function in steps))
 
         def apply(records: Records) -> Records:
             records = run(with_columns(records, {"id": records[id_field]}))
-            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES
+            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES, LITERAL, TRAINED
             extra = [name for name in records.column_names if name.startswith(prefixes)]
             return pa.table({name: records[name] for name in (*FIXED_COLUMNS, *extra)})
 
         return apply
+
+
+def _keeping_ranges_true(name: str, step: Callable[[Records], Records], records: Records) -> Records:
+    """Run a step. Once the records have ranges, which are offsets into their text, that must not change."""
+    after = step(records)
+    if TRAINED in records.column_names and not after["text"].equals(records["text"]):
+        is_changed = is_kept(after) & ~flags(pc.equal(after["text"], records["text"]))
+        if is_changed.any():
+            raise TransformError(
+                f"The transform {name} changes the text of a conversation, which would shift its loss mask. "
+                "List it before the chat transform, and let it change the messages.",
+                int(is_changed.argmax()),
+            )
+    return after
 
 
 @contextmanager

@@ -21,9 +21,11 @@ from prep.errors import JobError, UserError
 from prep.records import (
     FIXED_COLUMNS,
     KEY_PREFIX,
+    LITERAL,
     NOTE_PREFIX,
     RECORD_PREFIX,
     RESERVED_REASONS,
+    TRAINED,
     Column,
     Records,
     is_kept,
@@ -159,9 +161,8 @@ class Caller:
         for reason in pc.unique(reasons.filter(is_kept(before)).drop_null()).to_pylist():
             self._checked(reason)
         reasons = pc.coalesce(before["reason"], reasons)  # A record that was dropped stays dropped.
-        ours = {
-            name: after[name] for name in after.column_names if name.startswith((NOTE_PREFIX, KEY_PREFIX))
-        }
+        prefixes = NOTE_PREFIX, KEY_PREFIX, LITERAL, TRAINED
+        ours = {name: after[name] for name in after.column_names if name.startswith(prefixes)}
         is_new = pc.and_(before["reason"].is_null(), reasons.is_valid())
         details = pc.if_else(is_new, after["detail"].cast(pa.string()), before["detail"])
         texts = after["text"].cast(pa.large_string())

@@ -168,14 +168,12 @@ class SourceCheck:
         # An output may come from anyone, and importing a module runs its code.
         if (code := source.user_code) and not self._may_run_function:
             raise UserError(f"The text went through {code[0]}. If you trust that code, add --run-function.")
-        pipeline = TransformPipeline.of(source)
+        pipeline = TransformPipeline.of(source).with_tokenizer(tokenizer)
         pinned = pipeline.source
         if not source.normalize.function_imports:  # The first release did not store this hash.
             pinned = replace(pinned, normalize=replace(pinned.normalize, function_imports=None))
         if pinned != source:
             raise UserError(f"The code of {' or '.join(code)} has been edited since the job ran.")
-        if tokenizer.special_text == "text":
-            return pipeline.with_special_tokens(tokenizer.special_tokens)
         return pipeline
 
     @cached_property

@@ -10,17 +10,19 @@ The method is the backtracking encoder of GitHub's `bpe` crate (github.com/githu
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep.arrays import Int64s
+from prep.arrays import Int64s, offsets_of
 from prep.compiled import compiled, inlined
 from prep.tokenizer.engine import Encoded, UInt8s, UInt32s, joined_text
 from prep.tokenizer.forgebpe.boundaries import Boundaries, build_boundaries, may_follow
 from prep.tokenizer.forgebpe.model import BYTE_IDS, NONE, Model, from_definition
+from prep.tokenizer.markup import NO_RANGES, MarkupBatch, is_literal, overlaps
 from prep.tokenizer.spec import Definition
 
 NODE = np.dtype([("base", np.uint32), ("parent", np.uint32)])
@@ -114,9 +116,20 @@ class ForgeEngine:
 
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
         text, offsets = joined_text(texts)
+        return self._encode(text, offsets, control, NO_RANGES)
+
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        encoded = self._encode(markup.text, markup.offsets, True, markup.literal)
+        sizes = np.zeros(max([len(self._trie.length), *self._control_ids.values()]) + 1, np.int64)
+        sizes[: len(self._trie.length)] = self._trie.length
+        sizes[list(self._control_ids.values())] = [len(text) for text in self._control_ids]
+        places = offsets_of(sizes[encoded.tokens])
+        return replace(encoded, loss_mask=overlaps(markup.trained, places[:-1], places[1:]).view(np.uint8))
+
+    def _encode(self, text: UInt8s, offsets: Int64s, control: bool, literal: Int64s) -> Encoded:
         if not (control and self._control_ids):
-            return self._encode_pieces(text, offsets, np.full(len(texts), NONE))
-        cuts, control_ids, first_pieces = _cut_at_control_tokens(text, offsets, self._control_ids)
+            return self._encode_pieces(text, offsets, np.full(len(offsets) - 1, NONE))
+        cuts, control_ids, first_pieces = _cut_at_control_tokens(text, offsets, self._control_ids, literal)
         pieces = self._encode_pieces(text, cuts, control_ids)
         return Encoded(pieces.tokens, np.add.reduceat(pieces.lengths, first_pieces))
 
@@ -130,7 +143,7 @@ class ForgeEngine:
 
 
 def _cut_at_control_tokens(
-    text: UInt8s, offsets: Int64s, ids: Mapping[bytes, int]
+    text: UInt8s, offsets: Int64s, ids: Mapping[bytes, int], literal: Int64s
 ) -> tuple[Int64s, Int64s, Int64s]:
     """Return the bounds of the pieces, each piece's control id or NONE, and each document's first piece."""
     pattern = re.compile(b"|".join(map(re.escape, sorted(ids, key=len, reverse=True))))
@@ -139,8 +152,9 @@ def _cut_at_control_tokens(
     for end in offsets[1:].tolist():
         first_pieces.append(len(control_ids))
         for match in pattern.finditer(text.data, cuts[-1], end):
-            cuts += match.span()
-            control_ids += [NONE, ids[match[0]]]
+            if not is_literal(literal, *match.span()):
+                cuts += match.span()
+                control_ids += [NONE, ids[match[0]]]
         cuts.append(end)
         control_ids.append(NONE)
     return np.array(cuts, np.int64), np.array(control_ids, np.int64), np.array(first_pieces, np.int64)

@@ -1,6 +1,7 @@
 """Cut added tokens out of the text: the leftmost match first, and of those the longest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ from prep.tokenizer.kernel.view import View
 from prep.tokenizer.pipeline import METASPACE, AddedToken
 
 # A trie node at which a token ends holds that token's id, shifted left of these flags.
-TOKEN, SPECIAL, SINGLE_WORD, LSTRIP, RSTRIP = 1, 2, 4, 8, 16
-FLAG_BITS = 5
+TOKEN, SPECIAL, SINGLE_WORD, LSTRIP, RSTRIP, CONTROL = 1, 2, 4, 8, 16, 32
+FLAG_BITS = 6
 
-_UNDERSCORE = ord("_")
+_UNDERSCORE, _SPACE = ord("_"), ord(" ")
 
 
 class AddedTokenTrie(NamedTuple):
@@ -32,7 +33,7 @@ class AddedTokenTrie(NamedTuple):
 
 
 def build_trie(
-    tokens: Sequence[tuple[str, AddedToken]], *, metaspace: bool
+    tokens: Sequence[tuple[str, AddedToken]], control_ids: Collection[int], *, metaspace: bool
 ) -> tuple[list[tuple[int, int, int]], Int64s, UInt8s]:
     """Return the edges, nodes and first bytes of a trie of tokens, each given with the text that it matches.
 
@@ -51,7 +52,7 @@ def build_trie(
             if metaspace and letter == METASPACE:
                 edges[parent, ord(" ")] = node
         flags = [(SPECIAL, token.special), (SINGLE_WORD, token.single_word)]
-        flags += [(LSTRIP, token.lstrip), (RSTRIP, token.rstrip)]
+        flags += [(LSTRIP, token.lstrip), (RSTRIP, token.rstrip), (CONTROL, token.id in control_ids)]
         nodes[node] = token.id << FLAG_BITS | TOKEN | sum(flag for flag, is_set in flags if is_set)
     first_bytes = []
     for first in range(256):
@@ -67,18 +68,18 @@ def cut_added_tokens(
 ) -> SegmentedText:
     """Give each added token a segment. Set `undecided` for documents that only the reference can encode."""
     text, bounds, ids = View(segments.text), View(segments.bounds), View(segments.ids)
-    unsure = np.zeros(ids.size, np.uint8)
+    literal, unsure = View(segments.literal), np.zeros(ids.size, np.uint8)
     room = ids.size + text.size // 16
     while True:
         new_bounds, new_ids = np.empty(room + 1, np.int64), np.empty(room, np.int64)
-        count = _cut(text, bounds, ids, trie, kinds, control, View(new_bounds), View(new_ids), View(unsure))
+        results = View(new_bounds), View(new_ids), View(unsure)
+        count = _cut(text, bounds, ids, literal, trie, kinds, control, *results)
         if count <= room:
             break
         room = count
     new_bounds[count] = text.size
-    unsure_starts = segments.bounds[np.flatnonzero(unsure)]
-    undecided[np.searchsorted(segments.documents, unsure_starts, "right") - 1] = True
-    return SegmentedText(segments.text, new_bounds[: count + 1], new_ids[:count], segments.documents)
+    undecided[segments.documents_at(segments.bounds[np.flatnonzero(unsure)])] = True
+    return replace(segments, bounds=new_bounds[: count + 1], ids=new_ids[:count])
 
 
 @compiled
@@ -86,6 +87,7 @@ def _cut(
     text: View,
     bounds: View,
     ids: View,
+    literal: View,
     trie: AddedTokenTrie,
     kinds: View,
     control: bool,
@@ -94,7 +96,7 @@ def _cut(
     unsure: View,
 ) -> int:
     """Return the number of new segments, and write as many as there is room for."""
-    count = 0
+    count = next_literal = 0
     for segment in range(ids.size):
         start, end = bounds[segment], bounds[segment + 1]
         taken = at = start
@@ -104,6 +106,13 @@ def _cut(
                 break
             if token & SPECIAL and not control:
                 continue  # It stays text, but still hides any token that overlaps it.
+            if token & CONTROL:
+                # A leading space may be the one that the normalizer has put before the token's own text.
+                first = left + (text[left] == _SPACE)
+                while next_literal < literal.size and literal[next_literal + 1] <= first:
+                    next_literal += 2
+                if next_literal < literal.size and literal[next_literal] < at:
+                    continue
             if token & SINGLE_WORD:
                 before, after = text[left - 1] if left > start else 0, text[at] if at < end else 0
                 if _is_ascii_word(kinds, before) or _is_ascii_word(kinds, after):

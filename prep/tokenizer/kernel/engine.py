@@ -9,21 +9,33 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from prep.arrays import Int64s
+from prep.arrays import Int64s, T
 from prep.compiled import Arrays, compiled
 from prep.errors import UserError
-from prep.tokenizer.engine import Encoded, Engine, UInt8s, UInt32s, joined_text, renumbering, take_notes
+from prep.tokenizer.engine import (
+    Encoded,
+    Engine,
+    UInt8s,
+    UInt32s,
+    count_by_document,
+    joined_text,
+    renumbering,
+    split_text,
+    take_notes,
+)
 from prep.tokenizer.kernel.added import AddedTokenTrie, cut_added_tokens
 from prep.tokenizer.kernel.alphabet import Alphabet
 from prep.tokenizer.kernel.cache import new_cache, preload_words
 from prep.tokenizer.kernel.intrinsics import count_bits, equal, load_text
+from prep.tokenizer.kernel.loss import loss_mask
 from prep.tokenizer.kernel.merge import BpeModel, new_chains
 from prep.tokenizer.kernel.normalize import add_prefix, to_nfc
 from prep.tokenizer.kernel.pairs import PairMap
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
-from prep.tokenizer.kernel.text import SegmentedText
+from prep.tokenizer.kernel.text import TEXT, SegmentedText
 from prep.tokenizer.kernel.view import View, on_huge_pages
 from prep.tokenizer.kernel.words import COPY_LANES, encode_words, new_buffers
+from prep.tokenizer.markup import UNESCAPED, MarkupBatch
 from prep.tokenizer.pipeline import Prefix
 
 _MOST_BYTES = (1 << 32) - (1 << 16)
@@ -43,7 +55,8 @@ class KernelEngine:
         self._prefix = cast(Prefix, str(tables["prefix"]))
         self._kinds, self._nfc_flags = View(tables["kinds"]), View(tables["nfc_flags"])
         self._control_ids: list[int] = tables["control_ids"].tolist()
-        self._lost_bytes = View(tables["lost_bytes"])
+        self._forgeable_ids: list[int] = tables["forgeable_ids"].tolist()
+        self._lost_bytes, self._sizes = View(tables["lost_bytes"]), View(tables["sizes"])
         self._raw_tries, self._normalized_tries = _tries(tables, "raw"), _tries(tables, "normalized")
         self._joinable = _pairs(tables, "joinable"), View(tables["ascii_joinable"])
         alphabet = Alphabet(*(View(tables[name]) for name in Alphabet._fields))
@@ -63,6 +76,30 @@ class KernelEngine:
                 redone = self._reference().encode(texts.filter(undecided), control=control)
             encoded = _replace_documents(encoded, undecided, redone)
         return replace(encoded, notes=self._notes(texts, encoded, control))
+
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        undecided = np.zeros(len(markup.offsets) - 1, np.bool_)
+        segments = SegmentedText.of_documents(markup.text, markup.offsets)
+        segments = replace(segments, literal=markup.literal, trained=markup.trained)
+        segments = self._segment(segments, True, undecided)
+        undecided[list(segments.blurred)] = True
+        tokens, offsets = self._encode_words(segments, self._find_words(segments))
+        ends = offsets[np.searchsorted(segments.bounds, segments.documents)]
+        if self._forgeable_ids:  # The model itself may have made a control id. The reference counts those.
+            from_model = tokens.copy()
+            from_model[offsets[:-1][segments.ids != TEXT]] = max(self._forgeable_ids) + 1
+            undecided |= count_by_document(self._forgeable_ids, from_model, ends[1:]) > 0
+        mask = loss_mask(segments, tokens, offsets, self._sizes, undecided)
+        encoded = Encoded(tokens, np.diff(ends), loss_mask=mask)
+        notes = self._notes(split_text(markup.text, markup.offsets), encoded, control=True)
+        if len(documents := np.flatnonzero(undecided)):
+            with renumbering(documents):
+                redone = self._reference().encode_markup(markup.select(documents))
+            encoded = _replace_documents(encoded, undecided, redone)
+            if UNESCAPED in redone.notes:
+                notes[UNESCAPED] = np.zeros(len(undecided), np.int64)
+                notes[UNESCAPED][documents] = redone.notes[UNESCAPED]
+        return replace(encoded, notes=notes)
 
     def _segment(self, segments: SegmentedText, control: bool, undecided: NDArray[np.bool_]) -> SegmentedText:
         """Passes 1 and 2: cut out the added tokens, and normalize the rest."""
@@ -138,10 +175,17 @@ def _bound_on_longest_word(bitmap: UInt8s) -> int:
 def _replace_documents(encoded: Encoded, chosen: NDArray[np.bool_], redone: Encoded) -> Encoded:
     lengths = encoded.lengths.copy()
     lengths[chosen] = redone.lengths
-    replaced = np.repeat(chosen, lengths)
-    tokens = np.empty(len(replaced), np.uint32)
-    tokens[replaced], tokens[~replaced] = redone.tokens, encoded.tokens[~np.repeat(chosen, encoded.lengths)]
-    return Encoded(tokens, lengths, reference_bytes=redone.reference_bytes)
+    replaced, kept = np.repeat(chosen, lengths), ~np.repeat(chosen, encoded.lengths)
+
+    def spliced(old: NDArray[T], new: NDArray[T]) -> NDArray[T]:
+        values = np.empty(len(replaced), old.dtype)
+        values[replaced], values[~replaced] = new, old[kept]
+        return values
+
+    joined = Encoded(spliced(encoded.tokens, redone.tokens), lengths, reference_bytes=redone.reference_bytes)
+    if encoded.loss_mask is None or redone.loss_mask is None:
+        return joined
+    return replace(joined, loss_mask=spliced(encoded.loss_mask, redone.loss_mask))
 
 
 @compiled

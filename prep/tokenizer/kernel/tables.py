@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from prep.arrays import Int64s
 from prep.compiled import Arrays, cached_arrays
 from prep.tokenizer.characters import character_kinds, nfc_flags
+from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.kernel.added import build_trie
 from prep.tokenizer.kernel.alphabet import build_alphabet
 from prep.tokenizer.kernel.cache import MOST_PINNED_BYTES, MOST_PINNED_WORDS
@@ -50,6 +51,7 @@ def _build(pipeline: Pipeline, library: str) -> Arrays:
     if pipeline.whole_words:
         reachable.append(list(pipeline.vocabulary.values()))
     special = [token.id for token in pipeline.added if token.special and token.id != pipeline.unknown_id]
+    control = set(ControlTokens.among(pipeline.added).ids.values())
     lost = [byte for byte in range(256) if byte_ids[byte] == NOTHING and byte not in _NEVER_IN_UTF8]
     return {
         "rule": np.array(pipeline.rule),
@@ -59,13 +61,17 @@ def _build(pipeline: Pipeline, library: str) -> Arrays:
         "nfc_flags": nfc_flags() if pipeline.nfc else np.zeros(0, np.uint8),
         "merged": merged,
         "control_ids": np.intersect1d(special, np.concatenate(reachable)).astype(np.int64),
+        "forgeable_ids": np.intersect1d(
+            list(control - {pipeline.unknown_id}), np.concatenate(reachable)
+        ).astype(np.int64),
+        "sizes": _sizes(pipeline, byte_ids),
         "lost_bytes": np.array(lost, np.uint8),
         "added": np.array([token.content for token in pipeline.added], np.str_),
         **_pairs("ranks", np.column_stack([left, right, ranks])),
         **alphabet,
         **_joinable(pipeline),
-        **_trie("raw", pipeline, normalized=False),
-        **_trie("normalized", pipeline, normalized=True),
+        **_trie("raw", pipeline, control, normalized=False),
+        **_trie("normalized", pipeline, control, normalized=True),
         **_words(pipeline),
     }
 
@@ -80,6 +86,17 @@ def _check_sizes(pipeline: Pipeline) -> None:
         too_large |= max(sizes, default=0) > SHORT_WORD
     if too_large:
         raise Unrecognised("Its vocabulary is too large for the kernel's tables.")
+
+
+def _sizes(pipeline: Pipeline, byte_ids: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Return how many bytes of text each of the model's tokens stands for. A METASPACE stands for a space."""
+    tokens, ids = list(pipeline.vocabulary), list(pipeline.vocabulary.values())
+    if pipeline.rule == "sentencepiece":
+        tokens = [token.replace(METASPACE.encode(), b" ") for token in tokens]
+    sizes = np.zeros(max(ids, default=0) + 1, np.uint32)
+    sizes[ids] = [len(token) for token in tokens]
+    sizes[byte_ids[byte_ids != NOTHING]] = 1
+    return sizes
 
 
 def _pairs(name: str, rows: ArrayLike) -> Arrays:
@@ -102,7 +119,7 @@ def _joinable(pipeline: Pipeline) -> Arrays:
     return {"ascii_joinable": ascii_joinable, **_pairs("joinable", rows)}
 
 
-def _trie(name: str, pipeline: Pipeline, *, normalized: bool) -> Arrays:
+def _trie(name: str, pipeline: Pipeline, control_ids: set[int], *, normalized: bool) -> Arrays:
     """`normalized` tokens are matched after the normalizer has run, so their text is normalized too."""
     metaspace = normalized and pipeline.replaces_spaces
 
@@ -119,7 +136,7 @@ def _trie(name: str, pipeline: Pipeline, *, normalized: bool) -> Arrays:
     tokens = [(text_of(token), token) for token in pipeline.added if token.normalized == normalized]
     if len(dict(tokens)) < len(tokens):
         raise Unrecognised("Two of its added tokens normalize to the same text.")
-    edges, nodes, first_bytes = build_trie(tokens, metaspace=metaspace)
+    edges, nodes, first_bytes = build_trie(tokens, control_ids, metaspace=metaspace)
     # Whether to search at all, without and with `control`.
     needed = np.array([any(not token.special for _, token in tokens), bool(tokens)])
     arrays: Arrays = {f"{name}.nodes": nodes, f"{name}.first_bytes": first_bytes, f"{name}.needed": needed}

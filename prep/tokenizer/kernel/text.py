@@ -3,7 +3,7 @@
 If the text is not valid UTF-8 the ids are meaningless, but no read goes outside the arrays.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from prep.tokenizer.characters import CODE_POINTS
 from prep.tokenizer.engine import UInt8s, joined_text, split_text
 from prep.tokenizer.kernel.intrinsics import load_integers
 from prep.tokenizer.kernel.view import View
+from prep.tokenizer.markup import NO_RANGES, overlaps
 
 TEXT = -1
 """The id of a segment that is not an added token."""
@@ -34,11 +35,19 @@ class SegmentedText:
     """Each segment's added token, or TEXT."""
     documents: Int64s
     """Where each document begins, then where the last ends."""
+    literal: Int64s = field(default_factory=NO_RANGES.copy)
+    trained: Int64s = field(default_factory=NO_RANGES.copy)
+    """The ranges of `MarkupBatch`. They move with the text."""
+    blurred: tuple[int, ...] = ()
+    """The documents in which a range began or ended within text that has been replaced."""
 
     @classmethod
     def of_documents(cls, text: UInt8s, offsets: Int64s) -> "SegmentedText":
         bounds = offsets[np.diff(offsets, prepend=-1) > 0]
         return cls(text, bounds, np.full(len(bounds) - 1, TEXT), offsets)
+
+    def documents_at(self, positions: Int64s) -> Int64s:
+        return np.searchsorted(self.documents, positions, "right") - 1
 
     def pieces(self, ranges: Int64s) -> pa.LargeStringArray:
         """Cut the text at ranges, given as start, end, start, end. The odd pieces are the ranges."""
@@ -57,7 +66,16 @@ class SegmentedText:
         def moved(positions: Int64s) -> Int64s:
             return positions + growth[np.searchsorted(ranges[::2], positions)]
 
-        return SegmentedText(text, moved(self.bounds), self.ids, moved(self.documents))
+        def moved_edges(edges: Int64s) -> Int64s:
+            """An edge within a replaced range goes to the start of it, so that the edges stay in order."""
+            is_within = overlaps(ranges, edges, edges)
+            blurred.extend(self.documents_at(edges[is_within]).tolist())
+            return moved(np.where(is_within, ranges[::2][np.searchsorted(ranges[::2], edges) - 1], edges))
+
+        blurred = list(self.blurred)
+        literal, trained = moved_edges(self.literal), moved_edges(self.trained)
+        bounds, documents = moved(self.bounds), moved(self.documents)
+        return SegmentedText(text, bounds, self.ids, documents, literal, trained, tuple(blurred))
 
 
 def is_utf8(token: bytes) -> bool:

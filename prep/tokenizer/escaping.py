@@ -1,0 +1,117 @@
+"""Markup through `tokenizers`, which can match its added tokens everywhere or nowhere, but not by position.
+
+Encoding the runs between control tokens one by one would not do: a run's ids depend on whether it is the
+first, and on whether its neighbours strip white space. So each control token that is meant is replaced by an
+alias, and the text goes through a twin of the tokenizer, which matches the aliases and no control token.
+"""
+
+import secrets
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from prep.arrays import Flags, Int64s
+from prep.tokenizer.control import ControlTokens
+from prep.tokenizer.engine import UInt8s
+from prep.tokenizer.markup import LocatedTokens, byte_offsets, is_literal, overlaps
+from prep.tokenizer.pipeline import AddedToken
+
+
+class EscapingTokenizer:
+    def __init__(self, tokenizer: Any, unknown_id: int | None) -> None:
+        self._tokenizer, self._unknown_id = tokenizer, unknown_id
+        self._added = dict(sorted(tokenizer.get_added_tokens_decoder().items()))
+        added = (AddedToken(token.content, id_, token.special) for id_, token in self._added.items())
+        control = list(ControlTokens.among(added).ids.values())
+        self._is_control: Flags = np.zeros(max(control, default=0) + 2, np.bool_)
+        self._is_control[control] = True
+        # No id depends on this. It is random only so that no document can contain an alias.
+        self._secret = _in_braille(secrets.token_hex(12))
+
+    def encode(self, text: UInt8s, literal: Int64s) -> LocatedTokens:
+        self._tokenizer.encode_special_tokens = False
+        tokens = _located(self._tokenizer.encode(text.tobytes().decode(), add_special_tokens=False), text)
+        found = np.flatnonzero(self._is_control.take(tokens.ids, mode="clip"))
+        if not overlaps(literal, tokens.starts[found], tokens.stops[found]).any():
+            return tokens
+        meant = []
+        for id_, start, stop in np.column_stack([tokens.ids, tokens.starts, tokens.stops])[found].tolist():
+            start, stop = self._own_text(id_, text, start, stop)
+            is_unknown = (
+                id_ == self._unknown_id and text[start:stop].tobytes().decode() != self._added[id_].content
+            )
+            if not is_unknown and not is_literal(literal, start, stop):
+                meant.append((id_, start, stop))
+        return self._encode_with_aliases(text, literal, meant)
+
+    def _own_text(self, id_: int, text: UInt8s, start: int, stop: int) -> tuple[int, int]:
+        """Leave out the white space that a token has taken from its neighbours."""
+        token, taken = self._added[id_], text[start:stop].tobytes().decode()
+        rest = taken.lstrip() if token.lstrip else taken.removeprefix(" ")
+        own = rest.rstrip() if token.rstrip else rest
+        start += len(taken.encode()) - len(rest.encode())
+        return start, start + len(own.encode())
+
+    def _encode_with_aliases(
+        self, text: UInt8s, literal: Int64s, meant: list[tuple[int, int, int]]
+    ) -> LocatedTokens:
+        aliased = bytearray()
+        old, new = [0], [0]  # The same places in the text, and in the text with aliases.
+        for id_, start, stop in meant:
+            aliased += text[old[-1] : start].tobytes() + self._alias(id_).encode()
+            old.append(stop)
+            new.append(len(aliased))
+        aliased += text[old[-1] :].tobytes()
+        encoding = self._twin.encode(aliased.decode(), add_special_tokens=False)
+        ids, starts, stops, _ = _located(encoding, np.frombuffer(aliased, np.uint8))
+        shifts = np.subtract(old, new)
+        starts, stops = (each + shifts[np.searchsorted(new, each, "right") - 1] for each in (starts, stops))
+
+        is_alias = np.array([self._secret in token for token in encoding.tokens], np.bool_)
+        if is_alias.sum() != len(meant):
+            raise ValueError("the text of its control tokens cannot be kept apart from the tokens")
+        ids[is_alias] = [id_ for id_, _, _ in meant]
+        from_model = self._is_control.take(ids, mode="clip") & ~is_alias & (ids != self._unknown_id)
+        unescaped = overlaps(literal, starts[from_model], stops[from_model])
+        return LocatedTokens(ids, starts, stops, int(unescaped.sum()))
+
+    @cached_property
+    def _twin(self) -> Any:
+        """It shares the model, so it takes little time and memory."""
+        import tokenizers
+
+        twin = tokenizers.Tokenizer(self._tokenizer.model)
+        for step in ("normalizer", "pre_tokenizer"):
+            if (found := getattr(self._tokenizer, step)) is not None:
+                setattr(twin, step, found)
+        twin.encode_special_tokens = True
+        copies, aliases = [], []
+        for id_, token in self._added.items():
+            flags = {"lstrip": token.lstrip, "rstrip": token.rstrip, "normalized": token.normalized}
+            is_control = bool(self._is_control.take(id_, mode="clip"))
+            copies.append(
+                tokenizers.AddedToken(
+                    token.content, single_word=token.single_word, special=is_control, **flags
+                )
+            )
+            if is_control:
+                lead = " " if token.content.startswith(" ") else ""
+                aliases.append(tokenizers.AddedToken(lead + self._alias(id_), **flags))
+        twin.add_tokens(copies + aliases)
+        if any(twin.token_to_id(token.content) != id_ for id_, token in self._added.items()):
+            raise ValueError("its added tokens get other ids when they are added again")
+        return twin
+
+    def _alias(self, id_: int) -> str:
+        return self._secret + _in_braille(f"{id_}.")
+
+
+def _in_braille(text: str) -> str:
+    """No normalizer changes these characters, and no added token is likely to match among them."""
+    return "".join(chr(0x2800 + byte) for byte in text.encode())
+
+
+def _located(encoding: Any, text: UInt8s) -> LocatedTokens:
+    starts, stops = byte_offsets(text)[np.array(encoding.offsets, np.int64).reshape(-1, 2).T]
+    return LocatedTokens(np.array(encoding.ids, np.uint32), starts, stops)
