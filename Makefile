@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-VOCABULARIES := $(addprefix .cache/vocabularies/,gemma3 gpt4o llama2 llama3 qwen3)
+VOCABULARIES := $(addprefix .cache/vocabularies/,deepseek_v3 gemma3 gpt4o gptoss llama2 llama3 mistral_nemo qwen2_5 qwen3)
 SLURM := slurmctld slurmd slurm-client iproute2
 
 # A file's tests stay in one process, since they share clusters and vocabularies.
