@@ -1,0 +1,135 @@
+"""Find the control tokens in a conversation's text that came from its data, and not from the template.
+
+A template may trim, cut and join strings, so searching the data is not enough: `<|im_` and `end|>` can meet.
+Instead a marker is put after each character of the data at which a control token might begin, and the
+conversation is rendered a second time. A control token that covers such a character is forged. One search of
+the data's JSON shows that most conversations have no such character.
+"""
+
+import itertools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from prep.tokenizer.control import ControlTokens
+from prep.transforms.chat.tracing import Message
+
+_ROLES = ("assistant", "developer", "system", "tool", "user")
+_COMPARED = 4
+"""So many characters of a token are compared. More would make the patterns large, and save few renders."""
+_END_OF_JSON_STRING = r'(?:\\u....|\\[a-z]|\s)*+"[,:\]}]'
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return (
+        "(?:"
+        + ("|".join(map(re.escape, sorted(set(texts), key=lambda text: (-len(text), text)))) or "(?!)")
+        + ")"
+    )
+
+
+def _starts(tokens: Iterable[str], then: str) -> str:
+    """Return a pattern for the start of any of `tokens`, or for less of it with `then` after that."""
+    starts = {token[:_COMPARED] for token in tokens}
+    shorter = {start[:length] for start in starts for length in range(len(start))}
+    return f"(?i:{_any_of(starts)}|{_any_of(shorter)}(?:{then}))"
+
+
+class ForgeryFinder:
+    def __init__(
+        self, control: ControlTokens, in_replies: frozenset[str], constants: set[str], sought: set[str]
+    ) -> None:
+        """`constants` are the template's own texts, and `sought` those that it can cut out of a string."""
+        self._control = control.pattern
+        self._in_replies = in_replies
+
+        # A token that begins in the data: whole, at the end of a string, or before text that may be cut out.
+        openers = {token[0] for token in control.ids}
+        cut_out = _any_of(openers | sought)
+        cut_out_of_json = _any_of(
+            openers | {"\\" if text[0] in '"\\' or text < " " else text[0] for text in sought}
+        )
+        self._json_patterns = []
+        in_text = []
+        for opener in sorted(openers):
+            rests = [token[1:] for token in control.ids if token[0] == opener]
+            in_json = re.escape(opener) + _starts(rests, f"{_END_OF_JSON_STRING}|{cut_out_of_json}")
+            self._json_patterns.append((opener, re.compile(in_json)))
+            in_text.append(re.escape(opener) + "(?=" + _starts(rests, rf"\s*+\Z|\s*+{cut_out}") + ")")
+        self._openers = re.compile("|".join(in_text) or "(?!)")
+
+        # A token that the template begins and the data completes, as in `'<|' + role + '|>'`.
+        endings = {
+            text[-length:] for text in constants for length in range(1, 32) if text[-length:][:1] in openers
+        }
+        rests = [
+            token[len(ending) :].lower()
+            for ending in endings
+            for token in control.ids
+            if token.startswith(ending) and token != ending
+        ]
+        self._rests = tuple(set(rests))
+        self._parts_of_rests = {rest[:length] for rest in rests for length in range(1, len(rest))}
+        if rests:
+            usual_role = f'(?<="role":"){_any_of(_ROLES)}"'
+            pattern = (
+                rf'"(?<!\\")(?!{usual_role})(?:\\[a-z]|\s)*+(?=[^"]){_starts(rests, _END_OF_JSON_STRING)}'
+            )
+            self._json_patterns.append(('"', re.compile(pattern)))
+
+    def may_forge(self, data_as_json: str) -> bool:
+        for first, pattern in self._json_patterns:
+            if first in data_as_json and pattern.search(data_as_json):
+                return True
+        return False
+
+    def marked(self, messages: list[Message], tools: Any, marker: str) -> tuple[list[Message], Any]:
+        return [self._marked_message(message, marker) for message in messages], self._marked(tools, marker)
+
+    def _marked_message(self, message: Message, marker: str) -> Message:
+        marked = {}
+        for key, value in message.items():
+            is_reply = key == "content" and message.get("role") == "assistant"
+            is_usual_role = key == "role" and value in _ROLES
+            marked[key] = value if is_usual_role else self._marked(value, marker, is_reply)
+        return marked
+
+    def _marked(self, value: Any, marker: str, is_reply: bool = False) -> Any:
+        if isinstance(value, dict):
+            return {
+                self._marked(key, marker): self._marked(item, marker, is_reply) for key, item in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self._marked(item, marker, is_reply) for item in value]
+        if not isinstance(value, str):
+            return value
+
+        def mark(opener: re.Match[str]) -> str:
+            token = self._control.match(value, opener.start()) if is_reply else None
+            return opener[0] if token and token[0] in self._in_replies else opener[0] + marker
+
+        marked = self._openers.sub(mark, value)
+        if self._rests:
+            bare = value.strip().lower()
+            if bare in self._parts_of_rests or bare.startswith(self._rests):
+                first = len(value) - len(value.lstrip()) + 1
+                marked = marked[:first] + marker + marked[first:]
+        return marked
+
+    def forged(self, text: str, from_data: list[int]) -> list[tuple[int, int]]:
+        """Return the control tokens of `text` that cover any of the sorted positions `from_data`."""
+        ranges, remaining = [], iter(from_data)
+        position = next(remaining, None)
+        for token in self._control.finditer(text):
+            while position is not None and position < token.start():
+                position = next(remaining, None)
+            if position is not None and position < token.end():
+                ranges.append(token.span())
+        return ranges
+
+
+def unused_marker(text: str) -> str:
+    """Return digits that are not in `text`, and cannot overlap themselves. No filter escapes digits."""
+    used = set(re.findall("9[0-8]{11}", text))
+    candidates = (f"9{number:011o}" for number in itertools.count(0o31415265357))
+    return next(marker for marker in candidates if marker not in used)

@@ -1,0 +1,116 @@
+"""From the text that a template writes for an assistant's message to the part of it that the model generates.
+
+That part starts after the header, which at inference is the generation prompt, and stops with the end-of-turn
+token. `probes` finds a template's headers and end tokens. Every reply of every conversation is checked
+against them here.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from prep.transforms.chat.tracing import NO_MESSAGE, Message, Trace
+
+Range = tuple[int, int]
+
+
+class UncertainTurnError(Exception):
+    """A reply is not written as the probes' replies were. The message quotes none of the data."""
+
+    def __init__(self, message: str, excerpt: str = "") -> None:
+        super().__init__(message)
+        self.excerpt = excerpt
+
+
+def role_before(messages: Sequence[Message], index: int) -> str:
+    """Return the role that decides the header of the reply at `index`."""
+    if index == 0:
+        return "start"
+    role = messages[index - 1].get("role")
+    if role in ("system", "developer"):
+        return "system"
+    return role if role in ("tool", "assistant") else "user"
+
+
+@dataclass(frozen=True)
+class TurnLayout:
+    headers: Mapping[str, tuple[str, ...]]
+    """What can start a reply, by `role_before`, the longest first. Mistral's header is the empty text."""
+    ends: tuple[str, ...]
+    """The end-of-turn tokens."""
+    control: re.Pattern[str]
+
+    def header_end(self, text: str, start: int, stop: int, before: str) -> int | None:
+        for header in self.headers[before]:
+            if text.startswith(header, start, stop):
+                return start + len(header)
+        return None
+
+    def turn_end(self, text: str, start: int, stop: int) -> int | None:
+        """Return where the end-of-turn token stops, if only white space follows it."""
+        while stop > start and text[stop - 1].isspace():
+            stop -= 1
+        return stop if text.endswith(self.ends, start, stop) else None
+
+    def traced_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
+        """Return the generated text of the replies whose indexes are `wanted`."""
+        text, stretches = trace.text, trace.stretches
+        ranges = []
+        begun = set()
+        for position, (start, stop, index) in enumerate(stretches):
+            if index not in wanted:
+                continue
+            is_resumed = index in begun
+            begun.add(index)
+            if not is_resumed:
+                after_header = self.header_end(text, start, stop, role_before(messages, index))
+                if after_header is None:
+                    raise UncertainTurnError(f"message {index + 1} has no known header", text[start:stop])
+                start = after_header
+            end = self.turn_end(text, start, stop)
+            if end is None:
+                end = self._end_before_result(trace, messages, position)
+            if end is None and is_resumed:
+                # Text after a tool's result, in a turn that the next reply continues.
+                end = stop
+            if end is None:
+                raise UncertainTurnError(f"message {index + 1} has no end-of-turn token", text[start:stop])
+            ranges.append((start, end))
+        return ranges
+
+    def _end_before_result(self, trace: Trace, messages: Sequence[Message], position: int) -> int | None:
+        """Gemma 4 writes a tool's result inside the model's turn, and stops at the token that opens it."""
+        if position + 1 == len(trace.stretches):
+            return None
+        start, _, index = trace.stretches[position + 1]
+        token = self.control.match(trace.text, start)
+        is_adjacent = start == trace.stretches[position][1] and messages[index].get("role") == "tool"
+        return token.end() if is_adjacent and token and token[0] in self.ends else None
+
+    def tagged_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
+        """Return the same by the generation tags, less any header or last newline that they include."""
+        text = trace.text
+        replies = {index for index, message in enumerate(messages) if message.get("role") == "assistant"}
+        header_ends: dict[int, int] = {}
+        for start, stop, index in trace.stretches:
+            if index in wanted and index not in header_ends:
+                header_ends[index] = self.header_end(text, start, stop, role_before(messages, index)) or start
+
+        tagged = trace.tagged
+        if not trace.stretches and len(tagged) == len(replies):
+            # The template loops over messages of its own making, and has kept the replies apart.
+            tagged = [(start, stop, at) for (start, stop, _), at in zip(tagged, sorted(replies), strict=True)]
+        blocks: list[tuple[int, int, int]] = []
+        for start, stop, index in tagged:
+            if index == NO_MESSAGE and wanted != replies:
+                raise UncertainTurnError("its generation tags stand outside a loop over the messages")
+            if index != NO_MESSAGE and max((at for at in replies if at <= index), default=None) not in wanted:
+                continue
+            if blocks and blocks[-1][1:] == (start, index):
+                start = blocks.pop()[0]
+            blocks.append((start, stop, index))
+        ranges = [
+            (max(start, header_ends.get(index, 0)), self.turn_end(text, start, stop) or stop)
+            for start, stop, index in blocks
+        ]
+        return [(start, stop) for start, stop in ranges if start < stop]
