@@ -309,6 +309,8 @@ class Prober:
                 ) from None
             for index, message in enumerate(messages):
                 for word in _words(message):
+                    if self._template.has_tags and "reasoning" in word:
+                        continue  # The author of the tags decides whether reasoning is trained.
                     self._check_word(word, trace.text, ranges, index in replies)
 
     def _check_word(self, word: str, text: str, ranges: list[Range], is_generated: bool) -> None:

@@ -110,15 +110,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         size, pending = 0, [value]
         while pending:
             value = pending.pop()
-            size += len(value) + 1 if isinstance(value, str | bytes | range) else 1
-            if isinstance(value, dict):
-                pending += value.items()
-            elif isinstance(value, list | tuple | MappingView):
-                pending += value  # type: ignore[arg-type]
+            if isinstance(value, (str, bytes, range)):
+                size += len(value)
+            elif isinstance(value, (list, tuple, dict, MappingView)):
+                pending += [*value, *value.values()] if isinstance(value, dict) else value  # type: ignore[arg-type]
+                size += len(value)
+                self._spend(STEP_COST * len(value))
             elif isinstance(value, set):
                 raise TemplateLimitError("it makes a set, whose order would differ from run to run")
-            self._spend(STEP_COST // 10)
-            self.check_length(size)
+        self.check_length(size)
         return size
 
     def made(self, value: Any) -> Any:

@@ -142,12 +142,14 @@ class ChatTemplate:
     def _check_messages(self, messages: list[Message], tools: Any, trace: Trace) -> set[int]:
         """Drop the conversation if the template omits a part. Return the indexes of the trained messages."""
         replies = []
+        written: dict[int, str] = {}
         for index, message in enumerate(messages):
             role = message.get("role")
             if role == "assistant":
                 replies.append(index)
                 if message.get("tool_calls"):
-                    self._check_calls(message, index, trace)
+                    written = written or _texts_by_message(trace)
+                    self._check_calls(message, index, written.get(index, trace.text))
             elif role != "user" and self._omits_role(str(role), index == 0):
                 reason = {"tool": "tool_results_omitted", "system": "system_omitted"}.get(str(role))
                 raise _DroppedError(reason or "message_omitted", f"message {index + 1}, of the role {role!r}")
@@ -160,11 +162,15 @@ class ChatTemplate:
             replies = replies[-1:]
         return {index for index in replies if len(messages[index]) <= 2 or _has_loss(messages[index])}
 
-    def _check_calls(self, message: Message, index: int, trace: Trace) -> None:
+    def _check_calls(self, message: Message, index: int, written: str) -> None:
+        """`written` is the message's text, or the whole text where the template's loop cannot be traced."""
         calls = message["tool_calls"]
         if len(calls) > 1 and self._omits_calls("calls"):
             raise _DroppedError("tool_calls_omitted", f"message {index + 1} has {len(calls)} calls")
-        if self._omits_calls("told" if message.get("content") else "call"):
+        names = [str(call.get("function", call).get("name")) for call in calls]
+        # A template may escape or split a name that is not a plain word.
+        is_missing = any(name not in written and name.isidentifier() and name.isascii() for name in names)
+        if is_missing or self._omits_calls("told" if message.get("content") else "call"):
             raise _DroppedError("tool_calls_omitted", f"message {index + 1}")
 
     def _trained(self, trace: Trace, messages: list[Message], wanted: set[int]) -> list[Range]:
@@ -197,6 +203,13 @@ class ChatTemplate:
         trained = self._trained(marked, marked_messages, wanted)
         literal = self._forgery.forged(trace.text, [position - 1 for position in after])
         return [(unmarked(start), unmarked(stop)) for start, stop in trained], literal
+
+
+def _texts_by_message(trace: Trace) -> dict[int, str]:
+    texts: dict[int, str] = {}
+    for start, stop, index in trace.stretches:
+        texts[index] = texts.get(index, "") + trace.text[start:stop]
+    return texts
 
 
 def _has_loss(message: Message) -> bool:

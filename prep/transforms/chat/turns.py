@@ -91,10 +91,10 @@ class TurnLayout:
         """Return the same by the generation tags, less any header or last newline that they include."""
         text = trace.text
         replies = {index for index, message in enumerate(messages) if message.get("role") == "assistant"}
-        header_ends: dict[int, int] = {}
+        headers: dict[int, Range] = {}
         for start, stop, index in trace.stretches:
-            if index in wanted and index not in header_ends:
-                header_ends[index] = self.header_end(text, start, stop, role_before(messages, index)) or start
+            if index in wanted and index not in headers:
+                headers[index] = start, self.header_end(text, start, stop, role_before(messages, index)) or start
 
         tagged = trace.tagged
         if not trace.stretches and len(tagged) == len(replies):
@@ -109,8 +109,12 @@ class TurnLayout:
             if blocks and blocks[-1][1:] == (start, index):
                 start = blocks.pop()[0]
             blocks.append((start, stop, index))
-        ranges = [
-            (max(start, header_ends.get(index, 0)), self.turn_end(text, start, stop) or stop)
-            for start, stop, index in blocks
-        ]
-        return [(start, stop) for start, stop in ranges if start < stop]
+        ranges = []
+        for start, stop, index in blocks:
+            header_start, header_stop = headers.get(index, (start, start))
+            # Tags that begin further on in a header do so on purpose, to train a `<think>` that it ends with.
+            if start == header_start or text[start:header_stop].isspace():
+                start = header_stop
+            if start < stop:
+                ranges.append((start, self.turn_end(text, start, stop) or stop))
+        return ranges
