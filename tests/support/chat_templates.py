@@ -23,7 +23,7 @@ FAMILIES = {
     "deepseek": ("deepseek_v3", "deepseekv3_v4"),
     "gpt-oss": ("gptoss", "gptoss"),
 }
-"""The vocabulary, and TRL's copy of a template where the vocabulary's own is absent or writes no tool calls."""
+"""The vocabulary, and TRL's copy of a template where its own is absent or writes no tool calls."""
 WITH_TOOLS = ("llama3", "qwen2.5", "qwen3", "mistral", "deepseek", "gpt-oss")
 
 
@@ -69,9 +69,8 @@ def control_tokens(special, other=()):
 
 def guessed_control_tokens(source):
     """Stand in for the vocabulary of a template, by what looks like a token in its text."""
-    shapes = (
-        r"""<[|｜][^<>\s'"]+?[|｜]>|<\|\w+>|<\w+\|>|\[/?[A-Z_]{3,}\]|<(?:start|end)_of_\w+>|</?s>|</?assistant>"""
-    )
+    shapes = r"""<[|｜][^<>\s'"]+?[|｜]>|<\|\w+>|<\w+\|>"""
+    shapes += r"""|\[/?[A-Z_]{3,}\]|<(?:start|end)_of_\w+>|</?s>|</?assistant>"""
     roles = ["<|system|>", "<|user|>", "<|assistant|>"]
     special = sorted({"<BOS>", "<EOS>", *roles, *re.findall(shapes, source)})
     return control_tokens(special, [f"<{end}{name}>" for name in ("think", "tool_call") for end in ("", "/")])

@@ -94,7 +94,10 @@ class TurnLayout:
         headers: dict[int, Range] = {}
         for start, stop, index in trace.stretches:
             if index in wanted and index not in headers:
-                headers[index] = start, self.header_end(text, start, stop, role_before(messages, index)) or start
+                headers[index] = (
+                    start,
+                    self.header_end(text, start, stop, role_before(messages, index)) or start,
+                )
 
         tagged = trace.tagged
         if not trace.stretches and len(tagged) == len(replies):

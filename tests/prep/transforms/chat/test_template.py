@@ -17,7 +17,10 @@ CONTROL = control_tokens(
     ["<think>", "</think>", "<call>", "</call>", "<result>", "</result>"],
 )
 PROMPT = "{% if add_generation_prompt %}<|open|>assistant\n{% endif %}"
-PLAIN = "{{ bos_token }}{% for m in messages %}<|open|>{{ m.role }}\n{{ m.content }}<|close|>\n{% endfor %}" + PROMPT
+PLAIN = (
+    "{{ bos_token }}{% for m in messages %}<|open|>{{ m.role }}\n{{ m.content }}<|close|>\n{% endfor %}"
+    + PROMPT
+)
 WITH_TOOLS = (
     "{% if tools %}<|open|>system\n{{ tools | tojson }}<|close|>\n{% endif %}"
     "{% for m in messages %}<|open|>{{ m.role }}\n"
@@ -29,7 +32,9 @@ WITH_TOOLS = (
 
 
 def template(source=PLAIN, variables=(), **options):
-    return ChatTemplate(source, {"bos_token": "<s>", "eos_token": "</s>", **dict(variables)}, CONTROL, **options)
+    return ChatTemplate(
+        source, {"bos_token": "<s>", "eos_token": "</s>", **dict(variables)}, CONTROL, **options
+    )
 
 
 def user(content, **more):
@@ -108,7 +113,9 @@ def test_an_option_that_lengthens_the_prompt_lengthens_the_header():
     source = PLAIN.replace("{{ m.content", "{{ '<think></think>' if m.role == 'assistant' }}{{ m.content")
     source += "{{ '<think></think>' if add_generation_prompt and not thinking }}"
     assert trained(template(source, {"thinking": False}).render(DIALOGUE[:2])) == ["你好<|close|>"]
-    assert trained(template(source, {"thinking": True}).render(DIALOGUE[:2])) == ["<think></think>你好<|close|>"]
+    assert trained(template(source, {"thinking": True}).render(DIALOGUE[:2])) == [
+        "<think></think>你好<|close|>"
+    ]
 
 
 UNCERTAIN = {
@@ -147,14 +154,17 @@ def test_generation_tags_are_honoured():
 def test_tags_do_not_bring_the_header_or_the_last_newline_into_the_loss():
     source = (
         "{% for m in messages %}{% set turn %}<|open|>{{ m.role }}\n{{ m.content }}<|close|>\n{% endset %}"
-        "{% if m.role == 'user' %}{{ turn }}{% else %}{% generation %}{{ turn }}{% endgeneration %}{% endif %}"
-        "{% endfor %}" + PROMPT
+        "{% if m.role == 'user' %}{{ turn }}{% else %}{% generation %}{{ turn }}{% endgeneration %}"
+        "{% endif %}{% endfor %}" + PROMPT
     )
     assert trained(template(source).render(DIALOGUE)) == trained(template().render(DIALOGUE))
 
 
 def test_a_reply_that_is_unlike_the_probes_is_dropped():
-    for old, new in [("{{ m.role }}", "{{ m.name or m.role }}"), ("<|close|>", "{{ '' if m.name else '<|close|>' }}")]:
+    for old, new in [
+        ("{{ m.role }}", "{{ m.name or m.role }}"),
+        ("<|close|>", "{{ '' if m.name else '<|close|>' }}"),
+    ]:
         result = template(PLAIN.replace(old, new)).render([user("a"), reply("secret", name="Bob")])
         assert reason(result) == "uncertain_loss_mask"
         assert "secret" not in result.detail
@@ -197,7 +207,9 @@ def test_what_a_template_would_omit_is_a_reason():
     assert reason(first_system.render([*DIALOGUE, system])) == "system_omitted"
     one_call = template(WITH_TOOLS.replace("in m.tool_calls", "in (m.tool_calls or [])[:1]"))
     assert trained(one_call.render(CALLING))
-    assert reason(one_call.render([user("a"), reply("", tool_calls=[call(), call()])])) == "tool_calls_omitted"
+    assert (
+        reason(one_call.render([user("a"), reply("", tool_calls=[call(), call()])])) == "tool_calls_omitted"
+    )
 
 
 def test_a_call_that_is_omitted_only_in_some_places_is_a_reason_too():
@@ -212,7 +224,9 @@ def test_a_templates_own_error_is_a_reason():
 
 
 def test_arguments_become_text_for_a_template_that_needs_that():
-    source = WITH_TOOLS.replace("call.function | tojson", "m.content + call.function.name + call.function.arguments")
+    source = WITH_TOOLS.replace(
+        "call.function | tojson", "m.content + call.function.name + call.function.arguments"
+    )
     assert trained(template(source).render(CALLING))[0] == '<call>f{"x": 1}</call><|close|>'
 
 
@@ -295,15 +309,39 @@ def test_control_text_that_the_template_assembles_is_literal(message, token):
 
 def test_whatever_the_data_the_control_tokens_are_those_of_the_template():
     chat, chance = template(JOINING), random.Random(0)
-    pieces = [*CONTROL.ids, "<", "|", ">", "<|", "|>", "close", "s", "/", "/quiet", " ", "\n", "é", "[", "end]", "9"]
+    pieces = [
+        *CONTROL.ids,
+        "<",
+        "|",
+        ">",
+        "<|",
+        "|>",
+        "close",
+        "s",
+        "/",
+        "/quiet",
+        " ",
+        "\n",
+        "é",
+        "[",
+        "end]",
+        "9",
+    ]
     pieces = [piece for piece in pieces if "think" not in piece]
     for _ in range(2000):
-        name, content, note, answer = ("".join(chance.choices(pieces, k=chance.randrange(5))) for _ in range(4))
+        name, content, note, answer = (
+            "".join(chance.choices(pieces, k=chance.randrange(5))) for _ in range(4)
+        )
         result = chat.render([user(content, name=name, note=note), reply(answer)])
         data = bytearray(result.text.encode())
         for start, stop in zip(result.literal[::2], result.literal[1::2], strict=True):
             data[start:stop] = b"_" * (stop - start)
-        assert CONTROL.pattern.findall(data.decode()) == ["<|user|>", "<|close|>", "<|assistant|>", "<|close|>"]
+        assert CONTROL.pattern.findall(data.decode()) == [
+            "<|user|>",
+            "<|close|>",
+            "<|assistant|>",
+            "<|close|>",
+        ]
         assert trained(result) == [answer.replace("/quiet", "").strip() + "<|close|>"]
 
 
@@ -314,7 +352,9 @@ def test_a_message_cannot_steer_the_template_by_control_text():
 
 # The sandbox
 
-DOUBLING = "{%% set ns = namespace(x=%s) %%}{%% for _ in range(99) %%}{%% set ns.x = %s %%}{%% endfor %%}{{ ns.x }}"
+DOUBLING = (
+    "{%% set ns = namespace(x=%s) %%}{%% for _ in range(99) %%}{%% set ns.x = %s %%}{%% endfor %%}{{ ns.x }}"
+)
 RUNAWAY = [
     "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
     "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}",
@@ -375,12 +415,33 @@ def test_the_inline_lookups_mean_what_jinjas_own_do():
     start = "{% set ns = namespace(a=1, items=2) %}{% set ns.b = 'x' %}{% set d = {'items': 1, 'a': none} %}"
     expressions = [
         *("ns.a", "ns['b']", "ns.items", "ns.c is defined", "d['items']", "d.items() | list", "d.a", "d.b"),
-        *("d.get('b', 3)", "d['get']('items')", "'a,b'.split(sep=',')", "'a b c'.split(*[' ', 1])", "'ab'.role"),
-        *("(' <' | safe).strip() + '<'", "messages.role", "none.a", "[1, 2][5]", "7 % 4 * 2 ** 3 - 1", "'%s!' % 'a'"),
-        *("'{}{x}'.format(1, x=2)", "'-'.join('ab')", "[3, 1] | sort | map('string') | join('+')", "(1, d.a)"),
+        *(
+            "d.get('b', 3)",
+            "d['get']('items')",
+            "'a,b'.split(sep=',')",
+            "'a b c'.split(*[' ', 1])",
+            "'ab'.role",
+        ),
+        *(
+            "(' <' | safe).strip() + '<'",
+            "messages.role",
+            "none.a",
+            "[1, 2][5]",
+            "7 % 4 * 2 ** 3 - 1",
+            "'%s!' % 'a'",
+        ),
+        *(
+            "'{}{x}'.format(1, x=2)",
+            "'-'.join('ab')",
+            "[3, 1] | sort | map('string') | join('+')",
+            "(1, d.a)",
+        ),
     ]
     source = start + "|".join("{{ " + each + " }}" for each in expressions)
-    source += "{% for a, b in [(1, 2), (3, 4)] %}{{ loop.previtem }}{{ loop.last }}{{ loop.revindex }}{% endfor %}"
-    source += "{% macro m(a, b=2) %}{{ a }}{{ b }}{{ caller() if caller }}{% endmacro %}{% call m(1) %}c{% endcall %}"
+    source += (
+        "{% for a, b in [(1, 2), (3, 4)] %}{{ loop.previtem }}{{ loop.last }}{{ loop.revindex }}{% endfor %}"
+    )
+    source += "{% macro m(a, b=2) %}{{ a }}{{ b }}{{ caller() if caller }}{% endmacro %}"
+    source += "{% call m(1) %}c{% endcall %}"
     expected = ImmutableSandboxedEnvironment().from_string(source).render(messages=DIALOGUE)
     assert template(source + PLAIN).render(DIALOGUE).text == expected + template().render(DIALOGUE).text
