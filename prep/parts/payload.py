@@ -39,7 +39,8 @@ class Extent:
 
     def covering(self, starts: Int64s, sizes: Int64s) -> Iterator["Extent"]:
         """Yield the extents that hold some ranges of this one, with any gap that is not worth a request."""
-        firsts, lasts = (starts - self.start) // PAGE_BYTES, (starts + sizes - self.start - 1) // PAGE_BYTES
+        offsets = starts - self.start
+        firsts, lasts = offsets // PAGE_BYTES, (offsets + sizes - 1) // PAGE_BYTES
         begun, ended = (np.bincount(each, minlength=len(self.pages) + 1) for each in (firsts, lasts + 1))
         used = np.flatnonzero(np.cumsum(begun - ended))
         firsts, ends = merge_adjacent(used, used + 1, CHEAPER_THAN_A_REQUEST // PAGE_BYTES)
@@ -74,16 +75,14 @@ class Payload:
 
     def covering(self, starts: Int64s, sizes: Int64s) -> "Payload":
         """Return only as much of the payload as these ranges need."""
-        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-        held = (extent.covering(starts[its], sizes[its]) for extent, its in self._holders(starts))
-        return replace(self, extents=[extent for each in held for extent in each])
+        return replace(self, extents=[extent for extent, _ in self._requests(*_not_empty(starts, sizes))])
 
     def read(self, starts: Int64s, sizes: Int64s) -> NDArray[np.uint8]:
         """Return the ranges, end to end."""
-        starts, sizes = _runs(starts[sizes > 0], sizes[sizes > 0])
-        needed, targets = self.covering(starts, sizes), offsets_of(sizes)
+        starts, sizes = _runs(*_not_empty(starts, sizes))
+        requests, targets = list(self._requests(starts, sizes)), offsets_of(sizes)
         if len(starts) == 1:
-            (extent,) = needed.extents
+            ((extent, _),) = requests
             return extent.fetch()[starts[0] - extent.start :][: sizes[0]]
         result = np.empty(targets[-1], np.uint8)
 
@@ -91,15 +90,29 @@ class Payload:
             extent, its = held
             copy_ranges(extent.fetch(), starts[its] - extent.start, sizes[its], result, targets[its])
 
-        largest = max((extent.size for extent in needed.extents), default=1)
+        largest = max((extent.size for extent, _ in requests), default=1)
         threads = min(max(1, BYTES_AT_ONCE // largest), MOST_REQUESTS_AT_ONCE)
-        list(map_ahead(fill, needed._holders(starts), threads))
+        list(map_ahead(fill, requests, threads))
         return result
 
-    def _holders(self, starts: Int64s) -> Iterator[tuple[Extent, Int64s]]:
-        """Yield each extent in which some of the ranges start, with their positions in the list."""
-        numbers = np.searchsorted([extent.start for extent in self.extents], starts, "right") - 1
-        return ((self.extents[number], its) for number, its in group_positions(numbers))
+    def _requests(self, starts: Int64s, sizes: Int64s) -> Iterator[tuple[Extent, Int64s]]:
+        """Yield the extents to fetch for these ranges, each with the positions of its ranges in the list."""
+        for whole, its in _holders(self.extents, starts):
+            its_starts = starts[its]
+            needed = list(whole.covering(its_starts, sizes[its]))
+            yield from ((extent, its[within]) for extent, within in _holders(needed, its_starts))
+
+
+def _holders(extents: list[Extent], starts: Int64s) -> list[tuple[Extent, Int64s]]:
+    """Return each extent in which some of the ranges start, with their positions in the list."""
+    if len(extents) == 1 and len(starts):
+        return [(extents[0], np.arange(len(starts)))]
+    numbers = np.searchsorted([extent.start for extent in extents], starts, "right") - 1
+    return [(extents[number], its) for number, its in group_positions(numbers)]
+
+
+def _not_empty(starts: Int64s, sizes: Int64s) -> tuple[Int64s, Int64s]:
+    return (starts, sizes) if sizes.all() else (starts[sizes > 0], sizes[sizes > 0])
 
 
 def _runs(starts: Int64s, sizes: Int64s) -> tuple[Int64s, Int64s]:

@@ -50,15 +50,16 @@ class UsedPart:
 
     def dropped(self, records: pa.Table) -> pa.Table:
         """Given its table, return the dropped records, with their true `row` and their position, `record`."""
-        positions = np.arange(len(records))
+        is_dropped = ~is_kept(records)
+        is_dropped[list(self.partial_row)] = True
+        is_dropped[self.records :] = self.is_shuffled
+        positions = np.flatnonzero(is_dropped)
+        records = records.take(positions)
         steps = records[STEP] if STEP in records.column_names else pa.nulls(len(records), pa.string())
         columns = {"record": positions, "row": pc.add(records["row"], self.first_row), STEP: steps}
         records = with_columns(records, columns)
         records = _dropping(records, np.isin(positions, self.partial_row), PACK, PARTIAL_ROW)
-        is_reached = positions < self.records
-        if self.is_shuffled:
-            records = _dropping(records, ~is_reached, BUDGET, OVER_BUDGET)
-        return records.filter(~is_kept(records) & (is_reached | self.is_shuffled))
+        return _dropping(records, positions >= self.records, BUDGET, OVER_BUDGET)
 
 
 def _dropping(records: pa.Table, which: Flags, step: str, reason: str) -> pa.Table:

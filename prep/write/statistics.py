@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow.compute as pc
 
-from prep.arrays import Int64s, Tokens, offsets_of
+from prep.arrays import Int64s, Tokens, offsets_of, one_array
 from prep.fingerprint import random_ranks
 from prep.layout.shards import Shard
 from prep.output.manifest import Json
@@ -117,7 +116,8 @@ class ShardObserver:
         ranks, begins = random_ranks(segments.document[indexed]), segments.skipped[indexed] == 0
         groups = [begins]
         if not sources.null_count:
-            groups = [begins & np.asarray(pc.equal(sources, name)) for name in pc.unique(sources)]
+            codes = np.asarray(one_array(sources).dictionary_encode().indices)
+            groups = [begins & (codes == code) for code in range(codes.max(initial=-1) + 1)]
         excerpts = []
         for rows in map(np.flatnonzero, groups):
             if len(rows) > CANDIDATES:
