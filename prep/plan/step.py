@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import pyarrow.compute as pc
+
+from prep.encode.documents import REASONS as ENCODE_REASONS
 from prep.encode.step import Encoder
 from prep.errors import UserError
 from prep.formats import FORMATS
@@ -12,6 +15,7 @@ from prep.layout.allocator import SplitAllocator
 from prep.layout.shards import Shard, ShardGroup, Splits, lay_out
 from prep.layout.splits import split_rule
 from prep.output.names import ShardNames
+from prep.parts.funnel import AFTER, BUDGET, DEDUP
 from prep.parts.receipt import Counts
 from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
@@ -21,12 +25,15 @@ from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe, SplitName
 from prep.records import USED_BEFORE
 from prep.resolve.file_limits import check_shard_fits
+from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.resolve.validation import remedy_for_no_validation, wants_validation
 from prep.shape.after import UsedDocuments
 from prep.shape.mixture import SourceStream, interleaved
 from prep.shape.packed_rows import RowSettings
 from prep.shape.packing import PACKERS, Leftover, row_fill
+
+MOST_REASONS_SHOWN = 5
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +68,9 @@ def plan(job: Job, work: Workspace, encoder: Encoder, used: UsedDocuments | None
     if not job.sources:
         return Plan()
     results = SourcePlanner(job.recipe, work, used).take_all(job.sources, encoder.receipts)
+    for source, result in zip(job.sources, results, strict=True):
+        if source.settings.is_chat:
+            _check_conversations_are_left(source, result.trail, work)
     work.progress.begin("plan")
     planned = plan_shards(job.recipe, job.row_length, job.tokenizer.pad, work, results)
     largest = max(planned.shards, key=lambda shard: shard.tokens)
@@ -139,6 +149,24 @@ def _statistics(
     unwritten = Counts(-len(leftover.documents), dropped=Counter(partial_row=len(leftover.documents)))
     counts = Counts.sum([source.allocator.counts, unwritten])
     return SourceStatistics(counts, tokens, repeated - leftover.repeated_tokens, source.skips, source.trail)
+
+
+def _check_conversations_are_left(source: ResolvedSource, trail: Trail, work: Workspace) -> None:
+    """Also in a mixture, which would otherwise go on without them."""
+    dropped = trail.funnel.dropped
+    if trail.funnel.documents or not dropped or any(step in (AFTER, DEDUP, BUDGET) for step, _ in dropped):
+        return
+    lines = []
+    for (step, reason), count in dropped.most_common(MOST_REASONS_SHOWN):
+        words = source.pipeline.reasons.get((step, reason)) or ENCODE_REASONS.get(reason)
+        lines.append(f"{count:,} {reason}{': ' + words.rstrip('.') if words else ''}.")
+        for part in trail.holders(step, reason)[:1]:
+            rows = part.dropped(work.records(part.name)).filter(pc.field("reason") == reason)
+            lines[-1] += "".join(f" In the first: {each}" for each in rows["detail"][:1].to_pylist() if each)
+    raise UserError(
+        f"Every conversation of {source.key} was dropped:\n  " + "\n  ".join(lines) + "\n"
+        "Fix the records, or change the template or the setting that drops them."
+    )
 
 
 def _why_no_train(recipe: Recipe, row_length: int | None, sources: Sequence[SourceResult]) -> str:

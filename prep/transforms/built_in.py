@@ -33,6 +33,8 @@ KINDS: dict[str, str] = {
     "gopher_quality": "prep.transforms.quality.gopher_quality:GopherQuality",
     "c4_quality": "prep.transforms.quality.c4_quality:C4Quality",
     "fineweb_quality": "prep.transforms.quality.fineweb_quality:FineWebQuality",
+    # Fine-tuning
+    "chat": "prep.transforms.chat.transform:Chat",
     # Models
     "classifier": "prep.transforms.classifier.transform:Classifier",
 }
@@ -44,6 +46,9 @@ class BuiltIn(Transform):
 
     `pin` raises `UserError` for a wrong option. The message gets the transform's key before it.
     """
+
+    stored_as_pinned: ClassVar[tuple[str, ...]] = ()
+    """The options that the manifest stores as `pin` has left them: a file's content, and not its path."""
 
     @property
     def libraries(self) -> tuple[str, ...]:
@@ -121,6 +126,7 @@ class BuiltInEntry(Transform):
         versions = tuple((library, _installed(library, key)) for library in pinned.libraries)
         # Stored as converted, and in the order of the fields, so that their spelling changes no manifest.
         options = {name: _stored(value) for name, value in vars(built).items() if name in settings.options}
+        options |= {name: getattr(pinned, name) for name in pinned.stored_as_pinned if name in options}
         digest = fingerprint(pinned.version, pinned.identity, versions)
         return cls(TransformSettings(settings.name, kind, options, CodeHash(digest)), pinned, versions)
 

@@ -35,6 +35,7 @@ from prep.transforms.built_in import BuiltInEntry, MarkupWriter
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer, service_for
 from prep.transforms.filters import ColumnFilter, TextFilter
+from prep.transforms.hashes import COMPARED
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
 from prep.transforms.tracing import Tracer
@@ -68,12 +69,17 @@ class TransformPipeline:
     def of(cls, source: Source, last: Iterable[Transform] = ()) -> "TransformPipeline":
         """`last` are transforms that add the key columns which later steps need."""
         templates, text_filter = Templates.parse(source), TextFilter(source.filter)
-        text_column = source.text_column if templates.is_plain else None
+        text_column = source.text_column if templates.is_plain and not source.is_chat else None
         listed = [
             BuiltInEntry.find(settings) if settings.is_built_in else UserTransform.find(settings, text_column)
             for settings in source.transforms
         ]
-        transforms: list[Transform] = [ColumnFilter(source.filter), templates, *listed, text_filter]
+        making_text: list[Transform] = [templates, *listed]
+        if source.is_chat:
+            from prep.transforms.chat.placement import arranged_for_chat  # It loads Jinja.
+
+            making_text = arranged_for_chat(source, listed)
+        transforms = [ColumnFilter(source.filter), *making_text, text_filter]
         normalize = source.normalize
         if any(vars(normalize).values()):
             # After a listed transform, the text may no longer be what its template's fields give.
@@ -118,7 +124,7 @@ class TransformPipeline:
         )
         listed = tuple(each.settings for each in transforms if isinstance(each, BuiltInEntry | UserTransform))
         pipeline = TransformPipeline(replace(self.source, transforms=listed), transforms)
-        if tokenizer.special_text == "text":
+        if tokenizer.special_text == "text" and not self.source.is_chat:
             return pipeline._with_special_tokens(tokenizer.special_tokens)
         return pipeline
 
@@ -165,6 +171,8 @@ class TransformPipeline:
                     name = READ if each.is_plain else TEMPLATE
                 case TextFilter():
                     name = SECOND_FILTER if steps[-1][0] == NORMALIZE else TEXT_FILTER
+                case _ if all(step in (READ, COLUMN_FILTER) for step, _ in steps):
+                    name = READ  # Only a step that makes the text comes this early.
                 case _:
                     name = NORMALIZE if isinstance(each, Normalizer) else TOKENIZE
             steps.append((name, each))
@@ -239,7 +247,7 @@ class TransformPipeline:
         def apply(records: Records) -> Records:
             records = run(with_columns(records, {"id": records[id_field]}))
             prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES, LITERAL, TRAINED
-            extra = [name for name in records.column_names if name.startswith(prefixes)]
+            extra = [name for name in records.column_names if name.startswith((*prefixes, COMPARED))]
             return pa.table({name: records[name] for name in (*FIXED_COLUMNS, *extra)})
 
         return apply

@@ -35,6 +35,7 @@ from prep.sources.other_columns import FOLDERS, Fields, unpack
 from prep.sources.values import Faults, from_python
 from prep.tokenizer.engine import DocumentError
 from prep.transforms import Drop
+from prep.transforms.hashes import COMPARED
 
 ADDED = f"{RECORD_PREFIX}added"
 MOST_REASONS = 1000
@@ -161,7 +162,7 @@ class Caller:
         for reason in pc.unique(reasons.filter(is_kept(before)).drop_null()).to_pylist():
             self._checked(reason)
         reasons = pc.coalesce(before["reason"], reasons)  # A record that was dropped stays dropped.
-        prefixes = NOTE_PREFIX, KEY_PREFIX, LITERAL, TRAINED
+        prefixes = NOTE_PREFIX, KEY_PREFIX, LITERAL, TRAINED, COMPARED
         ours = {name: after[name] for name in after.column_names if name.startswith(prefixes)}
         is_new = pc.and_(before["reason"].is_null(), reasons.is_valid())
         details = pc.if_else(is_new, after["detail"].cast(pa.string()), before["detail"])

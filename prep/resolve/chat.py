@@ -1,0 +1,94 @@
+"""Sources of conversations: their template, and a look at their first records before any work."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from prep import storage
+from prep.errors import UserError
+from prep.records import Column, Records, is_kept
+from prep.resolve.sources import ResolvedSource, naming_source
+from prep.sources import other_columns, readers
+from prep.sources.blocks import Block
+from prep.sources.files import Slice
+from prep.sources.records import MOST_COLUMNS_SHOWN, Request
+from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.built_in import BuiltInEntry
+from prep.transforms.chat.columns import could_fit, holds_messages
+from prep.transforms.chat.origin import with_chat_template
+from prep.transforms.chat.transform import PinnedChat
+from prep.transforms.pipeline import naming_record
+
+MOST_FILES, MOST_RECORDS = 16, 100
+"""In any other, a worker refuses a record's columns, or counts it as dropped."""
+
+
+def resolve_chat(sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec) -> TokenizerSpec:
+    """Refuse the wrong columns. Return the tokenizer with the chat template that the job will use."""
+    chats = [source for source in sources if source.settings.is_chat]
+    for source in chats:
+        _check_columns(source)
+    return with_chat_template(tokenizer, (source.settings for source in chats))
+
+
+def _check_columns(source: ResolvedSource) -> None:
+    entries = (each for each in source.pipeline.transforms if isinstance(each, BuiltInEntry))
+    chat = next(each.pinned for each in entries if isinstance(each.pinned, PinnedChat))
+    with naming_source(source.name):
+        if source.shards:
+            raise UserError(
+                f"source.path holds tokens, and {chat.key} needs messages. Tokens keep the loss masks that "
+                "they have: read them with source.transforms=[]."
+            )
+        listed = source.settings.transforms
+        if not all(each.is_built_in for each in listed[: [each.kind for each in listed].index("chat")]):
+            return  # The user's code may make the columns.
+        starts = [piece for block in source.blocks for piece in block.slices if not piece.start]
+        local = [piece for piece in starts if not storage.scheme_of(piece.file.entry.uri)]
+        for piece in local[:: len(local) // MOST_FILES + 1] or starts[:1]:
+            _check_start(piece, chat, source.pipeline.request)
+
+
+def _check_start(piece: Slice, chat: PinnedChat, request: Request) -> None:
+    if (records := _first_records(piece, request)) is None:
+        return
+    with naming_record(Block(0, (piece,)), records, request.source):
+        for _ in chat.conversations(records[:MOST_RECORDS]):
+            pass
+    filled = tuple(each.name for each in chat.reads if records[each.field].null_count < len(records))
+    if not could_fit(filled, chat.column):
+        raise _no_conversations(piece, chat, request)
+
+
+def _first_records(piece: Slice, request: Request) -> Records | None:
+    """Return the readable records of the first batch, if it has any."""
+    with closing(readers.read(piece, request)) as batches:  # type: ignore[type-var]
+        batch = next(batches, None)
+    return batch.records.filter(kept) if batch and (kept := is_kept(batch.records)).any() else None
+
+
+def _no_conversations(piece: Slice, chat: PinnedChat, request: Request) -> UserError:
+    file, whole = piece.file, Column("", "record", chat.key, required=False)
+    as_text = "If it holds text, and not conversations, read it with source.transforms=[]."
+    if file.format == "text":
+        return UserError(f"{file.shown} is plain text. If it holds records, set source.format. {as_text}")
+    records = _first_records(piece, replace(request, columns=(whole,)))
+    values: dict[str, Any] = {}
+    for record in other_columns.unpack(records[whole.field][:MOST_RECORDS]) if records else ():
+        values |= {name: value or values.get(name) for name, value in record.items()}
+    columns = ", ".join(repr(name[:100]) for name in list(values)[:MOST_COLUMNS_SHOWN]) or "none"
+    lacking = f"values in {' and '.join(map(repr, chat.column))}" if chat.column else "conversations"
+    remedy = (
+        f"Name the column of the messages, as in {chat.key}.column=NAME, or those of the prompt and the "
+        f"reply, as in '{chat.key}.column=[PROMPT,REPLY]'. {as_text}"
+    )
+    if {"role", "from"} & values.keys():
+        remedy = 'Each record is one message. Give each conversation a record, as in {"messages": [...]}.'
+    elif names := [
+        name for name in values if isinstance(values[name], list) and holds_messages(values[name])
+    ]:
+        remedy = f"Set {chat.key}.column={names[0]}."
+    elif file.format == "json" and (names := [name for name in values if isinstance(values[name], list)]):
+        remedy += f" If the records are in a list, name that, as in source.field={names[0]}."
+    return UserError(f"{file.shown} has no {lacking}. Its columns are {columns}. {remedy}")

@@ -1,0 +1,51 @@
+"""How `chat` fits in among a source's other steps. It makes the text, where otherwise a column gives it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from prep.errors import UserError
+from prep.recipe import Source, Template
+from prep.records import Records
+from prep.transforms import Transform
+from prep.transforms.built_in import BuiltIn, BuiltInEntry
+from prep.transforms.chat.transform import MessageText, PinnedChat
+from prep.transforms.crawl.pii import Pii
+
+CHANGING_TEXT = ("extract", "c4_quality", "fim")
+
+
+@dataclass(frozen=True)
+class DoneByChat(BuiltIn):
+    """Holds the place of `pii`, which `chat` runs on each message."""
+
+    def load(self) -> Callable[[Records], Records]:
+        return lambda records: records
+
+
+def arranged_for_chat(source: Source, listed: Sequence[Transform]) -> list[Transform]:
+    """Return the steps from a reader's records to their text, given those of `source.transforms`."""
+    entries = [each for each in listed if isinstance(each, BuiltInEntry)]
+    entry, chat = next((each, each.pinned) for each in entries if isinstance(each.pinned, PinnedChat))
+    _check(source, key := entry.settings.key)
+    chat = replace(chat, key=key, scrubbers=tuple(e.pinned for e in entries if isinstance(e.pinned, Pii)))
+
+    def adapted(each: Transform) -> Transform:
+        if each is entry:
+            return replace(entry, pinned=chat)
+        if isinstance(each, BuiltInEntry) and isinstance(each.pinned, Pii):
+            return replace(each, pinned=DoneByChat())
+        return each
+
+    return [*([] if listed[0] is entry else [MessageText(chat)]), *map(adapted, listed)]
+
+
+def _check(source: Source, key: str) -> None:
+    if source.text_column != Source.text_column:
+        raise UserError(
+            f"source.text_column does nothing for conversations. Set {key}.column={source.text_column}."
+        )
+    if source.template != Template():
+        raise UserError(f"source.template and {key} would both make the text. Remove one.")
+    for each in source.transforms:
+        if each.kind in CHANGING_TEXT:
+            raise UserError(f"{each.key} rewrites a text, and cannot work on conversations. Set it to null.")
