@@ -75,7 +75,7 @@ def plan(job: Job, work: Workspace, encoder: Encoder, used: UsedDocuments | None
     planned = plan_shards(job.recipe, job.row_length, job.tokenizer.pad, work, results)
     largest = max(planned.shards, key=lambda shard: shard.tokens)
     check_shard_fits(largest.name, largest.tokens, job.recipe, job.dtype, job.output.uri)
-    for warning in _missing_validation(job, planned):
+    for warning in _missing_splits(job, planned):
         log.warning(warning)
     return planned
 
@@ -127,10 +127,16 @@ def _stream(source: SourceResult, split: SplitName) -> SourceStream:
     return SourceStream(str(source.name), source.allocator.spans[split], repeats, mean_length)
 
 
-def _missing_validation(job: Job, planned: Plan) -> Iterator[str]:
+def _missing_splits(job: Job, planned: Plan) -> Iterator[str]:
     for source in job.sources:
-        if wants_validation(job.recipe, source) and planned.sources[source.name].tokens.get("val") == 0:
+        tokens = planned.sources[source.name].tokens
+        if wants_validation(job.recipe, source) and tokens.get("val") == 0:
             yield f"{source.key} has no validation. {remedy_for_no_validation(source)}"
+        if source.trains and job.recipe.budget.tokens and tokens.get("val") and tokens.get("train") == 0:
+            yield (
+                f"{source.key} gives nothing to train. Its validation fills its share of budget.tokens, and "
+                "so changes with the weights. Set budget.train_tokens instead, which leaves validation whole."
+            )
 
 
 def _count(splits: Splits) -> int:

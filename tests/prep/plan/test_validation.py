@@ -49,6 +49,20 @@ def test_a_source_without_validation_is_named(tmp_path):
     assert "mixture.books has no validation. It takes whole documents" in output.result.err
 
 
+def test_a_source_whose_validation_input_fills_its_share_is_named(tmp_path):
+    write_sources(tmp_path)
+    write_jsonl(tmp_path / "held_out.jsonl", [f"held-out document {number}" for number in range(40)])
+    held_out = f"mixture.code.val_path={tmp_path / 'held_out.jsonl'}"
+    output = mixed(tmp_path, "shared", (1, 1, 1), held_out, "budget.tokens=1500")
+    assert {name for name, _ in rows_of(output, "train")} == {"web", "books"}
+    assert output.result.err.count("gives nothing to train") == 1
+    assert "mixture.code gives nothing to train" in output.result.err
+
+    output = mixed(tmp_path, "apart", (1, 1, 1), held_out, "budget.train_tokens=1500")
+    assert len(rows_of(output, "val")) == 40
+    assert "gives nothing to train" not in output.result.err
+
+
 @pytest.mark.parametrize("setting", ["dedup.mode=exact", "dedup.mode=minhash", "shuffle.mode=global"])
 def test_an_earlier_sources_train_displaces_no_validation(tmp_path, setting):
     texts = write_sources(tmp_path)
