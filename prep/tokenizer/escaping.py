@@ -47,11 +47,11 @@ class EscapingTokenizer:
 
     def _own_text(self, id_: int, text: UInt8s, start: int, stop: int) -> tuple[int, int]:
         """Leave out the white space that a token has taken from its neighbours."""
-        token, taken = self._added[id_], text[start:stop].tobytes().decode()
-        rest = taken.lstrip() if token.lstrip else taken.removeprefix(" ")
-        own = rest.rstrip() if token.rstrip else rest
-        start += len(taken.encode()) - len(rest.encode())
-        return start, start + len(own.encode())
+        taken, own = text[start:stop].tobytes(), self._added[id_].content.encode()
+        if own not in taken:  # It is written in a form that the normalizer changes.
+            own = taken.decode().strip().encode()
+        start += taken.index(own)
+        return start, start + len(own)
 
     def _encode_with_aliases(
         self, text: UInt8s, literal: Int64s, meant: list[tuple[int, int, int]]
@@ -96,8 +96,7 @@ class EscapingTokenizer:
                 )
             )
             if is_control:
-                lead = " " if token.content.startswith(" ") else ""
-                aliases.append(tokenizers.AddedToken(lead + self._alias(id_), **flags))
+                aliases.append(tokenizers.AddedToken(self._alias(id_), **flags))
         twin.add_tokens(copies + aliases)
         if any(twin.token_to_id(token.content) != id_ for id_, token in self._added.items()):
             raise ValueError("its added tokens get other ids when they are added again")

@@ -21,7 +21,7 @@ from prep.tokenizer.pipeline import METASPACE, AddedToken
 TOKEN, SPECIAL, SINGLE_WORD, LSTRIP, RSTRIP, CONTROL = 1, 2, 4, 8, 16, 32
 FLAG_BITS = 6
 
-_UNDERSCORE, _SPACE = ord("_"), ord(" ")
+_UNDERSCORE = ord("_")
 
 
 class AddedTokenTrie(NamedTuple):
@@ -107,11 +107,11 @@ def _cut(
             if token & SPECIAL and not control:
                 continue  # It stays text, but still hides any token that overlaps it.
             if token & CONTROL:
-                # A leading space may be the one that the normalizer has put before the token's own text.
-                first = left + (text[left] == _SPACE)
-                while next_literal < literal.size and literal[next_literal + 1] <= first:
+                while next_literal < literal.size and literal[next_literal + 1] <= left:
                     next_literal += 2
                 if next_literal < literal.size and literal[next_literal] < at:
+                    # If it is only partly literal, the rest may be another token, or a normalizer's prefix.
+                    unsure[segment] |= left < literal[next_literal] or literal[next_literal + 1] < at
                     continue
             if token & SINGLE_WORD:
                 before, after = text[left - 1] if left > start else 0, text[at] if at < end else 0
