@@ -48,10 +48,9 @@ class ConversationRules:
     def of(
         cls, recipe: Recipe, pipeline: TransformPipeline, tokenizer: TokenizerSpec, row_length: int | None
     ) -> "ConversationRules":
-        if not pipeline.sets_loss_mask:
-            return cls()
         limits = filter(None, [pipeline.source.filter.max_tokens, row_length])
-        end = tokenizer.after[-1] if format_of(recipe.output).sidecars and tokenizer.after else None
+        needs_end = format_of(recipe.output).is_scanned_for_end_token and tokenizer.after
+        end = tokenizer.after[-1] if needs_end else None
         return cls(row_length, min(limits, default=None) if pipeline.cuts_too_long else None, end)
 
     def apply(self, encoded: Encoded, dtype: np.dtype[np.unsignedinteger]) -> Conversations:

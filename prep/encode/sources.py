@@ -9,21 +9,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, as_binary, flags, from_binary, offsets_of, one_array
+from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array, with_columns
 from prep.encode.conversations import ConversationRules
 from prep.encode.documents import DocumentEncoder, EncodedRecords, within_bounds
 from prep.errors import UserError
 from prep.loader.decoding import Decoder
 from prep.loader.frames import FrameIds
 from prep.loader.shard_sets import ShardSet, StoredDocuments
+from prep.output.index import IS_CONVERSATION
 from prep.parts.funnel import READ
 from prep.parts.part import narrowest_dtype
-from prep.records import IDS, KEY_PREFIX, Column, Records, columns_under, drop, is_kept
+from prep.records import (
+    BY_TOKEN_PREFIX,
+    CONVERSATION,
+    IDS,
+    KEY_PREFIX,
+    LOSS_MASK,
+    Column,
+    Records,
+    columns_under,
+    drop,
+    is_kept,
+)
 from prep.resolve.stored_outputs import TokenShards
 from prep.sources import readers
 from prep.sources.files import Slice
 from prep.sources.records import Batch
-from prep.tokenizer.engine import Engine
+from prep.tokenizer.engine import Encoded, Engine
 from prep.tokenizer.load import EnginePlan
 from prep.tokenizer.spec import Definition, TokenizerSpec
 from prep.transforms.classifier.scoring import Scorer
@@ -91,10 +103,12 @@ class ShardSource:
     shards: TokenShards
     is_text_wanted: bool
     """By a later step."""
+    conversations: ConversationRules = field(default_factory=ConversationRules)
 
     @property
     def identity(self) -> tuple[object, ...]:
-        return self._decodes, *(each.identity for each in self.shards.distinct_sets)
+        identity = self._decodes, *(each.identity for each in self.shards.distinct_sets)
+        return (*identity, self.conversations) if self.shards.has_loss_masks else identity
 
     @property
     def _decodes(self) -> bool:
@@ -114,7 +128,9 @@ class ShardSource:
 
     def _copy(self, records: Records) -> EncodedRecords:
         dtype = narrowest_dtype(self.tokenizer.id_limit)
-        lengths: Int64s = np.asarray(pc.binary_length(records[IDS])) // dtype.itemsize
+        if self.shards.has_loss_masks:
+            records = self._with_fitting_conversations(records, dtype)
+        lengths = _lengths(records[IDS], dtype.name)
         records = within_bounds(records, lengths, self.pipeline.source.filter)
         kept = is_kept(records)
         sizes = pc.binary_length(records["text"]) if self._decodes else records["text_bytes"]
@@ -123,9 +139,22 @@ class ShardSource:
             "text_bytes": np.asarray(sizes) * kept,
             "tokens": lengths * kept,
             **columns_under(KEY_PREFIX, records),
-            IDS: records[IDS] if kept.all() else only(records[IDS], kept).fill_null(b""),
         }
+        for name, payload in columns_under(BY_TOKEN_PREFIX, records).items():
+            columns[name] = payload if kept.all() else only(payload, kept).fill_null(b"")
         return EncodedRecords(pa.table(columns), 0, dtype.name)
+
+    def _with_fitting_conversations(self, records: Records, dtype: np.dtype[np.unsignedinteger]) -> Records:
+        """Plain text has its end token from the frame, so the rules add none to it. They must not drop it."""
+        tokens = from_binary(one_array(records[IDS]), dtype).astype(np.uint32, copy=False)
+        loss_mask = from_binary(one_array(records[LOSS_MASK]), np.dtype(np.uint8))
+        encoded = Encoded(tokens, _lengths(records[IDS], dtype.name), loss_mask=loss_mask)
+        ids, loss_masks, failures, _ = self.conversations.apply(encoded, dtype)
+        records, is_conversation = (
+            with_columns(records, {IDS: ids, LOSS_MASK: loss_masks}),
+            flags(records[CONVERSATION]),
+        )
+        return drop(records, ((reason, failed & is_conversation) for reason, failed in failures.items()))
 
 
 class _StoredRecordReader:
@@ -146,6 +175,7 @@ class _StoredRecordReader:
     def _records(self, shard_set: ShardSet, documents: StoredDocuments) -> Records:
         table, dtype, vocabulary = documents.table, documents.dtype, shard_set.vocabulary
         ids, nulls = one_array(table["ids"]), pa.nulls(len(table), pa.string())
+        is_conversation = flags(table[IS_CONVERSATION])
         columns = {
             "file": table["file"].cast(pa.large_string()),
             "row": table["row"],
@@ -156,18 +186,20 @@ class _StoredRecordReader:
         labels = {name: one_array(table[name]).cast(pa.large_string()) for name in ("id", "source")}
         if self._decodes:
             decoder = self._decoder(vocabulary.tokenizer_json)
-            labels["text"] = decoder.decode_many(vocabulary.frame.strip(ids, dtype), dtype)
+            labels["text"] = decoder.decode_many(vocabulary.frame.strip(ids, dtype, is_conversation), dtype)
             columns |= {each.field: _values(each, labels) for each in self._pipeline.request.columns}
         else:
-            lengths = np.asarray(pc.binary_length(ids)) // np.dtype(dtype).itemsize
+            lengths = _lengths(ids, dtype)
             sizes = np.diff(np.round(offsets_of(lengths) * shard_set.bytes_per_token)).astype(np.int64)
             no_text = pa.repeat(pa.scalar("", pa.large_string()), len(table))
             columns |= {"id": labels["id"], "text": no_text, "text_bytes": sizes}
-            reasons.append(
-                ("blank", (lengths <= vocabulary.frame.size) & self._pipeline.source.filter.drop_blank)
-            )
+            is_blank = lengths <= np.where(is_conversation, 0, vocabulary.frame.size)
+            reasons.append(("blank", is_blank & self._pipeline.source.filter.drop_blank))
         if self._tokenizer:
-            columns[IDS] = _as_in_a_part(ids, dtype, vocabulary.frame, self._tokenizer)
+            columns[IDS] = _as_in_a_part(ids, dtype, vocabulary.frame, self._tokenizer, is_conversation)
+            if self._shards.has_loss_masks:
+                lengths = _lengths(columns[IDS], narrowest_dtype(self._tokenizer.id_limit).name)
+                columns |= {CONVERSATION: is_conversation, LOSS_MASK: _loss_masks(table, lengths)}
         return drop(pa.table(columns), reasons)
 
 
@@ -190,13 +222,29 @@ def _check_ids(piece: Slice, shard_set: ShardSet, documents: StoredDocuments) ->
 
 
 def _as_in_a_part(
-    ids: pa.LargeBinaryArray, dtype: str, frame: FrameIds, tokenizer: TokenizerSpec
+    ids: pa.LargeBinaryArray, dtype: str, frame: FrameIds, tokenizer: TokenizerSpec, is_conversation: Flags
 ) -> pa.LargeBinaryArray:
     """Give documents the job's frame, and the type that parts store. Usually they have both already."""
     wanted, wanted_frame = narrowest_dtype(tokenizer.id_limit), FrameIds(tokenizer.before, tokenizer.after)
     if frame != wanted_frame:
-        ids = frame.strip(ids, dtype)
+        ids = frame.strip(ids, dtype, is_conversation)
     if wanted != dtype:
-        lengths = np.asarray(pc.binary_length(ids)) // np.dtype(dtype).itemsize
-        ids = as_binary(from_binary(ids, np.dtype(dtype)).astype(wanted), offsets_of(lengths))
-    return ids if frame == wanted_frame else wanted_frame.add(ids, wanted.name)
+        ids = as_binary(from_binary(ids, np.dtype(dtype)).astype(wanted), offsets_of(_lengths(ids, dtype)))
+    if frame == wanted_frame:
+        return ids
+    framed = wanted_frame.add(ids, wanted.name)
+    return pc.if_else(is_conversation, ids, framed) if is_conversation.any() else framed
+
+
+def _loss_masks(documents: pa.Table, lengths: Int64s) -> pa.LargeBinaryArray:
+    """A conversation keeps its own. Plain text, whose frame may have changed, is trained on every token."""
+    is_conversation, loss_mask = flags(documents[IS_CONVERSATION]), np.ones(lengths.sum(), np.uint8)
+    if is_conversation.any():
+        stored = one_array(documents["loss_mask"]).filter(is_conversation)
+        loss_mask[np.repeat(is_conversation, lengths)] = from_binary(stored, np.dtype(np.uint8))
+    return as_binary(loss_mask, offsets_of(lengths))
+
+
+def _lengths(ids: pa.LargeBinaryArray | pa.ChunkedArray, dtype: str) -> Int64s:
+    lengths: Int64s = np.asarray(pc.binary_length(ids)) // np.dtype(dtype).itemsize
+    return lengths

@@ -10,11 +10,14 @@ from itertools import islice
 
 from prep.encode.blocks import BlockEncoder, Encoding
 from prep.encode.conversations import ConversationRules
+from prep.encode.loss_masks import WithLossMasks
 from prep.encode.receipt_log import ReceiptLog
 from prep.encode.shard_hashes import check_hash, shards_to_check
 from prep.encode.sources import PartSource, ShardSource, TextSource
 from prep.encode.texts import TextKeeping
 from prep.errors import JobError, UserError
+from prep.formats import format_of
+from prep.loader.frames import FrameIds
 from prep.parts.funnel import BUDGET
 from prep.parts.receipt import BlockReceipt
 from prep.parts.workspace import Workspace
@@ -45,12 +48,20 @@ def encoding_of(job: Job, source: ResolvedSource) -> Encoding:
 
 
 def part_source(job: Job, source: ResolvedSource) -> PartSource:
+    if not job.has_loss_masks:
+        return _text_or_shards(job, source)
+    frame = FrameIds(job.tokenizer.before, job.tokenizer.after)
+    is_scanned = format_of(job.recipe.output).is_scanned_for_end_token
+    return WithLossMasks(_text_or_shards(job, source), frame if is_scanned else None)
+
+
+def _text_or_shards(job: Job, source: ResolvedSource) -> PartSource:
     tokenizer = _for_workers(job.tokenizer)
+    conversations = ConversationRules.of(job.recipe, source.pipeline, tokenizer, job.row_length)
     shards = source.shards and replace(source.shards, outputs=(), originals=())
     if shards and not source.tokenizes:
         is_text_wanted = bool(source.signatures) or job.lists_dropped
-        return ShardSource(source.pipeline, tokenizer, shards, is_text_wanted)
-    conversations = ConversationRules.of(job.recipe, source.pipeline, tokenizer, job.row_length)
+        return ShardSource(source.pipeline, tokenizer, shards, is_text_wanted, conversations)
     return TextSource(source.pipeline, tokenizer, job.engine, shards, conversations)
 
 

@@ -8,6 +8,7 @@ from prep.formats.flat import Llmc, Npy, Raw
 from prep.formats.format import TokenFormat
 from prep.formats.litdata import Litdata
 from prep.formats.megatron import Megatron
+from prep.formats.megatron_bridge import MegatronBridge
 from prep.formats.olmo import Olmo
 from prep.formats.parquet import Parquet
 from prep.formats.text import TextFormat, TextJsonl, TextParquet
@@ -24,6 +25,7 @@ FORMATS: dict[str, TokenFormat | TextFormat] = {
     "olmo": Olmo(),
     "litdata": Litdata(),
     "trl": Trl(),
+    "megatron_bridge": MegatronBridge(),
     "text_jsonl": TextJsonl(),
     "text_parquet": TextParquet(),
 }

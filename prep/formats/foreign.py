@@ -7,6 +7,7 @@ begin. They raise ValueError at a file that is not of their format.
 import gzip
 import io
 import math
+import posixpath
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from prep import storage
 from prep.arrays import Int64s, one_array
 from prep.formats import megatron
 from prep.formats.flat import LLMC_HEADER_INTS, LLMC_MAGIC_AND_VERSION
+from prep.formats.olmo import LOSS_MASK_WORD, Olmo
 
 HEAD_BYTES = 1 << 16
 NUMBERS_IN_A_PAGE = 1 << 15
@@ -128,7 +130,9 @@ class _OlmoBounds(DocumentBounds):
                 io.BytesIO(text),
                 csv.ReadOptions(autogenerate_column_names=True, use_threads=False),
                 csv.ParseOptions(newlines_in_values=True),
-                csv.ConvertOptions(column_types=types, include_columns=list(types)),
+                csv.ConvertOptions(
+                    column_types=types, include_columns=list(types), include_missing_columns=True
+                ),
             )
         self.count, self._ids = len(rows), one_array(rows["f2"])
         self._bounds: Int64s = np.r_[0, np.asarray(rows["f1"])]
@@ -175,6 +179,18 @@ def _plain_extent(head: bytes) -> TokenExtent:
         if head.startswith(magic):
             raise ValueError(f"it begins with a header. Set source.format={name}")
     return TokenExtent(0, None)
+
+
+def is_loss_mask_file(name: str) -> bool:
+    return posixpath.basename(name).startswith(LOSS_MASK_WORD) and name.endswith(Olmo.suffix)
+
+
+def loss_mask_files(shard: str) -> list[str]:
+    """Return where a shard's loss mask may be. OLMo-core's scripts take it with or without `part_`."""
+    if not shard.endswith(Olmo.suffix):
+        return []
+    folder, base = posixpath.split(Olmo().loss_mask_file(shard))
+    return [posixpath.join(folder, each) for each in dict.fromkeys([base, base.replace("_part_", "_", 1)])]
 
 
 @dataclass(frozen=True)

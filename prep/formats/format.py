@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, Literal, NamedTuple, Protocol, Self
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from prep import storage
 from prep.arrays import Flags, Int64s, Tokens
@@ -43,6 +44,8 @@ class Chunk(NamedTuple):
     """The length of each document in `tokens`; with packing, of each row."""
     contents: Contents | None = None
     """Always set with packing. A document that goes on in the next row is cut at the row's end."""
+    loss_mask: Flags | None = None
+    """Whether each token is trained. None if the output has no loss masks."""
 
 
 class ScannedChunk(NamedTuple):
@@ -66,6 +69,7 @@ class ShardShape:
     row_length: int | None = None
     """With packing, the most tokens in a row."""
     row_fill: RowFill | None = None
+    has_loss_mask: bool = False
 
 
 class IndexRows(Protocol):
@@ -152,6 +156,11 @@ class ShardReader(Protocol):
         """Yield all tokens, a few MB at a time. Raise ValueError at anything that `write` would not write."""
 
 
+class LossMaskReader(Protocol):
+    def __getitem__(self, tokens: slice, /) -> Flags:
+        """Return whether each token of a range is trained. The range is as a `ShardReader` takes it."""
+
+
 class Format(ABC):
     """All that other code knows about an output format, besides whether it holds tokens or text."""
 
@@ -171,6 +180,16 @@ class Format(ABC):
     listing: Listing | None = None
     payloads: Sequence[str] = (IDS,)
     """What it needs from the parts."""
+    carries_loss_masks = False
+    """Whether it can. It does so in the shard itself, unless it names a `loss_mask_file`."""
+    is_scanned_for_end_token = False
+    """Whether its trainer finds documents by that token. Then it must end each conversation, and no turn."""
+    trains_first_token = True
+    """False if it has no way to say that a document's first token is trained."""
+
+    def loss_mask_file(self, shard_name: str) -> str | None:
+        """Name the file that holds a shard's loss mask, as a byte for each token."""
+        return None
 
     def with_compression(self, compression: Compression) -> Self:
         return self
@@ -182,6 +201,10 @@ class TokenFormat(Format):
 
     @abstractmethod
     def reader(self, file: ShardFile, shape: ShardShape) -> ShardReader: ...
+
+    def loss_mask_reader(self, file: ShardFile, shape: ShardShape) -> LossMaskReader | None:
+        """Return None unless the shard itself says which tokens are trained."""
+        return None
 
 
 def sidecars_of(format_: Format, shard_name: str) -> dict[str, Sidecar]:
@@ -240,7 +263,7 @@ def split_range(starts: Int64s, start: int, stop: int) -> Iterator[tuple[int, in
         number, start = number + 1, end
 
 
-def read_range(starts: Int64s, get: Callable[[int], ShardReader | Tokens], start: int, stop: int) -> Tokens:
+def read_range(starts: Int64s, get: Callable[[int], Any], start: int, stop: int) -> NDArray[Any]:
     """Read a range from consecutive shards or row groups. Within a single one, nothing is copied."""
-    arrays = [get(number)[low:high] for number, low, high in split_range(starts, start, stop)]
+    arrays: list[NDArray[Any]] = [get(at)[low:high] for at, low, high in split_range(starts, start, stop)]
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)

@@ -1,13 +1,20 @@
-"""Dolma's layout, which OLMo-core trains on: raw tokens under the name `.npy`, and a table of documents."""
+"""Dolma's layout, which OLMo-core trains on: raw tokens under the name `.npy`, and a table of documents.
+
+A loss mask is a second `.npy` with no header. The names are those of OLMo-core's fine-tuning scripts.
+"""
 
 import csv
 import io
+import posixpath
 from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.formats.format import Flat, IndexRows, ShardShape, Sidecar
+
+TOKENS_WORD, LOSS_MASK_WORD = "token_ids", "labels_mask"
+NAME_WITH_LOSS_MASKS, DIGITS_WITH_LOSS_MASKS = f"{TOKENS_WORD}_part_{{number}}", 4
 
 
 def _table(shape: ShardShape, documents: IndexRows) -> Iterator[bytes]:
@@ -35,3 +42,11 @@ class Olmo(Flat):
     suffix = ".npy"
     whole_documents = True
     sidecars = (Sidecar(".csv.gz", _table),)
+    carries_loss_masks = True
+    is_scanned_for_end_token = True
+
+    def loss_mask_file(self, shard_name: str) -> str:
+        """The name begins differently, so that no pattern for the shards matches it."""
+        folder, base = posixpath.split(shard_name)
+        rest = base.removeprefix(TOKENS_WORD) if base.startswith(TOKENS_WORD) else f"_{base}"
+        return posixpath.join(folder, LOSS_MASK_WORD + rest)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from prep import storage
-from prep.arrays import Int64s, Tokens, offsets_of, one_array, regroup
+from prep.arrays import Flags, Int64s, Tokens, offsets_of, one_array, regroup
 from prep.formats.format import Chunk, Contents, ScannedChunk, ShardFile, ShardShape, TokenFormat, read_range
 
 TOKENS_IN_A_ROW_GROUP = 1 << 20
@@ -41,6 +41,13 @@ class ParquetRows(TokenFormat):
     whole_documents = True
     by_document: Sequence[str] = ()
     """The columns with a value for each document of a row. The others have one for each token."""
+    carries_loss_masks = True
+    loss_column = "labels"
+
+    def loss_mask_in(self, values: NDArray[Any]) -> Flags:
+        """Take the values of `loss_column` for whole rows, end to end."""
+        is_trained: Flags = values != IGNORED_LABEL
+        return is_trained
 
     @abstractmethod
     def schema(self, shape: ShardShape) -> pa.Schema: ...
@@ -66,6 +73,9 @@ class ParquetRows(TokenFormat):
     def reader(self, file: ShardFile, shape: ShardShape) -> "_ParquetShardReader":
         return _ParquetShardReader(self, file, shape)
 
+    def loss_mask_reader(self, file: ShardFile, shape: ShardShape) -> "_ParquetLossMaskReader":
+        return _ParquetLossMaskReader(self, file, shape)
+
 
 class Parquet(ParquetRows):
     short_rows = "padded"
@@ -74,13 +84,13 @@ class Parquet(ParquetRows):
         return SCHEMA.append(POSITIONS) if shape.row_fill == "padded" else SCHEMA
 
     def values(self, shape: ShardShape, chunk: Chunk) -> list[NDArray[Any]]:
-        ids = chunk.tokens
+        ids, labels = chunk.tokens, labels_of(chunk).astype(np.int64)
         if shape.row_fill != "padded" or not chunk.contents:
-            return [ids, np.ones(len(ids), np.int8), ids.astype(np.int64)]
+            return [ids, np.ones(len(ids), np.int8), labels]
         lengths, is_padding = chunk.contents
         is_text, starts = np.repeat(~is_padding, lengths), offsets_of(lengths)[:-1].astype(np.int32)
         positions = np.arange(len(ids), dtype=np.int32) - np.repeat(starts, lengths)
-        return [ids, is_text.view(np.int8), np.where(is_text, ids, np.int64(IGNORED_LABEL)), positions]
+        return [ids, is_text.view(np.int8), np.where(is_text, labels, IGNORED_LABEL), positions]
 
     def packed_contents(self, shape: ShardShape, rows: pa.Table, first_row: int) -> Contents | None:
         if shape.row_fill != "padded":
@@ -89,6 +99,11 @@ class Parquet(ParquetRows):
         starts = np.union1d(np.flatnonzero(list_values(rows["position_ids"]) == 0), offsets)
         ends_row = np.isin(starts[1:], offsets)
         return Contents(np.diff(starts), ends_row & (list_values(rows["attention_mask"])[starts[:-1]] == 0))
+
+
+def labels_of(chunk: Chunk) -> NDArray[Any]:
+    """Labels are not shifted: the model does that. The chunk's tokens are int32."""
+    return chunk.tokens if chunk.loss_mask is None else np.where(chunk.loss_mask, chunk.tokens, IGNORED_LABEL)
 
 
 class RowGroups:
@@ -175,6 +190,29 @@ class _ParquetShardReader:
             first_row += len(rows)
 
 
+class _ParquetLossMaskReader:
+    def __init__(self, format_: ParquetRows, file: ShardFile, shape: ShardShape) -> None:
+        self._format, self._file = format_, RowGroups(file.open, ["input_ids", format_.loss_column])
+        self._starts = offsets_of(self._file.value_counts(SCHEMA.field(0), shape.tokens))
+        self._open = file.open
+
+    def __getitem__(self, tokens: slice, /) -> Flags:
+        return read_range(self._starts, partial(_loss_mask, self), tokens.start, tokens.stop)
+
+    def read_group(self, group: int) -> Flags:
+        name = self._format.loss_column
+        values = np.from_dlpack(one_array(self._file.read(group, [name])[name]).flatten())
+        if len(values) != self._starts[group + 1] - self._starts[group]:
+            with self._open():  # It reports the error as damage to the file.
+                raise ValueError(f"its row group {group} has {name} of another length than input_ids")
+        loss_mask = self._format.loss_mask_in(values)
+        loss_mask.flags.writeable = False  # Callers get views of the cached array.
+        return loss_mask
+
+
+_loss_mask = lru_cache(ROW_GROUPS_KEPT)(_ParquetLossMaskReader.read_group)
+
+
 @lru_cache(ROW_GROUPS_KEPT)
 def _ids(file: RowGroups, dtype: str, group: int) -> Tokens:
     ids = one_array(file.read(group, ["input_ids"])["input_ids"]).flatten()
@@ -195,9 +233,9 @@ def _checked(format_: ParquetRows, shape: ShardShape, rows: pa.Table, first_row:
             raise ValueError(f"its row {first_row + differs.argmax():,} has {name} of another length")
     contents = format_.packed_contents(shape, rows, first_row) if most else Contents.of_documents(lengths)
     ids = list_values(rows["input_ids"])
-    for name, right in zip(
-        rows.column_names, format_.values(shape, Chunk(ids, lengths, contents)), strict=True
-    ):
+    loss_mask = format_.loss_mask_in(list_values(rows[format_.loss_column])) if shape.has_loss_mask else None
+    derived = format_.values(shape, Chunk(ids, lengths, contents, loss_mask))
+    for name, right in zip(rows.column_names, derived, strict=True):
         if (differs := (stored := list_values(rows[name])) != right).any():
             offsets = offsets_of(list_lengths(rows[name]))
             row = np.searchsorted(offsets, at := differs.argmax(), "right") - 1
@@ -226,13 +264,17 @@ def _as_table(chunk: Chunk) -> pa.Table:
     lengths, is_padding = chunk.contents or Contents.of_documents(chunk.lengths)
     firsts = np.searchsorted(offsets_of(lengths), offsets)
     contents = pa.LargeListArray.from_arrays(firsts, np.where(is_padding, -lengths, lengths))
-    return pa.table({"ids": pa.LargeListArray.from_arrays(offsets, chunk.tokens), "contents": contents})
+    columns = {"ids": pa.LargeListArray.from_arrays(offsets, chunk.tokens), "contents": contents}
+    if chunk.loss_mask is not None:
+        columns["loss_mask"] = pa.LargeListArray.from_arrays(offsets, chunk.loss_mask.view(np.uint8))
+    return pa.table(columns)
 
 
 def _as_chunk(rows: pa.Table) -> Chunk:
     signed = list_values(rows["contents"])
     ids: NDArray[Any] = list_values(rows["ids"]).astype(np.int32)
-    return Chunk(ids, _lengths(rows), Contents(np.abs(signed), signed < 0))
+    loss_mask = list_values(rows["loss_mask"]).view(np.bool_) if "loss_mask" in rows.column_names else None
+    return Chunk(ids, _lengths(rows), Contents(np.abs(signed), signed < 0), loss_mask)
 
 
 def _lengths(rows: pa.Table) -> Int64s:

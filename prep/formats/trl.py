@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from prep.arrays import offsets_of
 from prep.formats.format import Chunk, Contents, ShardShape
-from prep.formats.parquet import ParquetRows, list_lengths, list_values
+from prep.formats.parquet import ParquetRows, labels_of, list_lengths, list_values
 
 SCHEMA = pa.schema({"input_ids": pa.list_(pa.int32()), "labels": pa.list_(pa.int32())})
 LENGTHS = pa.field("seq_lengths", pa.list_(pa.int32()))
@@ -25,8 +25,8 @@ class Trl(ParquetRows):
 
     def values(self, shape: ShardShape, chunk: Chunk) -> list[NDArray[Any]]:
         if shape.row_fill and chunk.contents:
-            return [chunk.tokens, chunk.tokens, chunk.contents.lengths.astype(np.int32)]
-        return [chunk.tokens, chunk.tokens]
+            return [chunk.tokens, labels_of(chunk), chunk.contents.lengths.astype(np.int32)]
+        return [chunk.tokens, labels_of(chunk)]
 
     def packed_contents(self, shape: ShardShape, rows: pa.Table, first_row: int) -> Contents:
         lengths, firsts = list_values(rows[LENGTHS.name]), offsets_of(list_lengths(rows[LENGTHS.name]))

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from prep.arrays import concat
+from prep.arrays import concat, from_binary, one_array
 from prep.encode.documents import EncodedRecords
 from prep.encode.step import text_keeping
 from prep.formats import format_of
@@ -26,7 +26,7 @@ from prep.parts.funnel import ENTERED, STEP, FunnelRow
 from prep.parts.part import NO_RECORDS
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS, Execution, Recipe, SplitName
-from prep.records import Records
+from prep.records import LOSS_MASK, Records
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.step import Job, resolve
 from prep.resolve.validation import moving_validation, remedy_for_no_validation, wants_validation
@@ -203,14 +203,20 @@ def _bytes_per_token(job: Job, sample: list[EncodedRecords]) -> float:
     """A format that compresses is measured, by writing the sample in it."""
     shard_format, tokens = format_of(job.recipe.output), _counts(sample).tokens
     if shard_format.stores_plain_tokens or not tokens:
-        return np.dtype(job.dtype).itemsize
+        return np.dtype(job.dtype).itemsize + job.has_loss_masks
     sink = io.BytesIO()
     if isinstance(shard_format, TextFormat):
         write_sample(shard_format, sink, concat([each.records for each in sample]))
     else:
-        chunks = (Chunk(each.tokens, np.array([len(each.tokens)])) for each in sample)
-        shard_format.write(sink, ShardShape(job.dtype, tokens), chunks)
+        shard_format.write(sink, ShardShape(job.dtype, tokens), map(_as_one_row, sample))
     return sink.tell() / tokens
+
+
+def _as_one_row(batch: EncodedRecords) -> Chunk:
+    loss_mask = None
+    if LOSS_MASK in batch.records.column_names:
+        loss_mask = from_binary(one_array(batch.records[LOSS_MASK]), np.dtype(np.bool_))
+    return Chunk(batch.tokens, np.array([len(batch.tokens)]), loss_mask=loss_mask)
 
 
 def _dropped_bytes(job: Job, source: ResolvedSource, sample: Records, samples: float, wanted: float) -> float:

@@ -30,8 +30,8 @@ from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.fragments import continues, documents_of, gather, join_by_number, stops_of
 from prep.loader.frames import FrameIds
 from prep.loader.index import FOOTERS_KEPT, ROW_GROUPS_KEPT, ShardIndex
-from prep.loader.output import TokenArray
-from prep.output.index import SCHEMA, index_names
+from prep.loader.output import LossMask, TokenArray
+from prep.output.index import IS_CONVERSATION, SCHEMA, index_names, index_schema
 from prep.output.manifest import Manifest
 from prep.recipe import SPLITS, SplitName
 from prep.threads import map_ahead
@@ -83,6 +83,8 @@ class DocumentScan:
         self._shards = {each: manifest.shards(each) for each in SPLITS}
         self._starts = {each: shard_starts(self._shards[each]) for each in SPLITS}
         self._tokens = cache(partial(TokenArray, uri, manifest))
+        self._loss_mask = cache(partial(LossMask, uri, manifest))
+        self.has_loss_masks = manifest.has_loss_masks
         self._index = lru_cache(FOOTERS_KEPT)(self._open_index)
         self._group = lru_cache(ROW_GROUPS_KEPT)(self._read_group)
         self._last_fragments = cache(self._find_last_fragments)
@@ -95,13 +97,14 @@ class DocumentScan:
         if self.goes_by_number:
             self._number_ranges()
 
-    def read(self, start: int, stop: int) -> Iterator[pa.Table]:
+    def read(self, start: int, stop: int, with_loss_masks: bool = False) -> Iterator[pa.Table]:
         """Yield the documents of a range of tokens. Ranges that cover the split once give each one once.
 
         Besides the index's columns, a table has the `ids` and their number of `tokens`; `is_whole`;
         `in_train` and `in_val`; and `is_repeat`. Of a document that is not whole, `ids` is the first
         unbroken run. Going by position, a repeated document is a document like any other. Going by number,
-        each further copy is a row with `is_repeat` and no ids.
+        each further copy is a row with `is_repeat` and no ids. `is_conversation` is always there, and
+        `loss_mask` if it is asked for.
         """
         if start >= stop:
             return
@@ -117,9 +120,13 @@ class DocumentScan:
         for rows in cut_by_weight(np.asarray(documents["tokens"]), TOKENS_IN_A_TABLE):
             first, end = np.searchsorted(owners, [rows.start, rows.stop]).tolist()
             table, tokens = documents[rows], gather(self._tokens, pieces[first:end], self._manifest.dtype)
-            ids = as_binary(tokens, offsets_of(np.asarray(table["tokens"])))
+            ids = as_binary(tokens, bounds := offsets_of(np.asarray(table["tokens"])))
             is_whole = flags(table["is_whole"]) & self.frame.surrounds(ids, self._manifest.dtype)
-            yield with_columns(table, {"ids": ids, "is_whole": is_whole})
+            is_whole |= flags(table[IS_CONVERSATION]) & ~flags(table["is_repeat"])  # None is ever cut.
+            columns = {"ids": ids, "is_whole": is_whole}
+            if with_loss_masks:
+                columns["loss_mask"] = as_binary(gather(self._loss_mask, pieces[first:end], "bool"), bounds)
+            yield with_columns(table, columns)
 
     def _by_position(self, split: SplitName, start: int, stop: int) -> tuple[pa.Table, pa.Table]:
         """A document belongs to the range in which it begins."""
@@ -270,7 +277,9 @@ class DocumentScan:
         return ShardIndex(RowGroups(file.open, SCHEMA.names))
 
     def _read_group(self, split: SplitName, shard: int, group: int) -> pa.Table:
-        rows = self._index(split, shard).file.read(group, SCHEMA.names[2:])
+        rows = self._index(split, shard).file.read(group, index_schema(self.has_loss_masks).names[2:])
+        if not self.has_loss_masks:
+            rows = with_columns(rows, {IS_CONVERSATION: np.zeros(len(rows), np.bool_)})
         starts = np.asarray(rows["offset"]) + self._starts[split][shard]
         return with_columns(rows, {"start": starts, "in_train": np.full(len(rows), split == "train")})
 

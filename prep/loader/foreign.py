@@ -2,6 +2,8 @@
 
 Without an index the files are one stream, since such tools cut a shard wherever it is full. A document's
 `row` is then the position of its first token in its file, which a worker knows without reading all before.
+
+The documents of shards that have files of loss masks beside them are conversations. Those need an index.
 """
 
 import zlib
@@ -16,13 +18,14 @@ import numpy as np
 import pyarrow as pa
 
 from prep import storage
-from prep.arrays import Int64s, Tokens, as_binary, cut_by_weight
+from prep.arrays import Flags, Int64s, Tokens, as_binary, cut_by_weight, with_columns
 from prep.errors import UserError
-from prep.formats.foreign import FOREIGN_FORMATS, HEAD_BYTES, DocumentBounds, TokenExtent
+from prep.formats.foreign import FOREIGN_FORMATS, HEAD_BYTES, DocumentBounds, TokenExtent, loss_mask_files
 from prep.loader.decoding import Decoder
 from prep.loader.documents import TOKENS_IN_A_TABLE
 from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.shard_sets import StoredDocuments, Vocabulary
+from prep.output.index import IS_CONVERSATION
 from prep.parts.part import narrowest_dtype
 from prep.sources.files import Slice, SourceFile
 from prep.threads import map_ahead
@@ -56,20 +59,28 @@ class ForeignShards:
     most_document_bytes: int
     plain_dtype: str
     """The type of the tokens in files that do not state it."""
+    loss_masks: Sequence[storage.Entry] = ()
+    """One for each file, or none at all."""
     bytes_per_token: float = 0
 
     @classmethod
     def find(cls, files: Sequence[SourceFile], vocabulary: Vocabulary, most_bytes: int) -> "ForeignShards":
         indexes = list(map_ahead(_find_index, files, REQUESTS_AT_ONCE))
         largest = max(files, key=lambda file: file.entry.size)
-        return cls(files, indexes, vocabulary, most_bytes, _guess_dtype(largest, vocabulary.id_limit))
+        dtype = _guess_dtype(largest, vocabulary.id_limit)
+        return cls(files, indexes, vocabulary, most_bytes, dtype, _find_loss_masks(files, indexes))
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     @property
     def identity(self) -> object:
-        return [file.identity for file in self.files], [each and each.version for each in self.indexes]
+        beside = [each and each.version for each in (*self.indexes, *self.loss_masks)]
+        return [file.identity for file in self.files], beside
+
+    @property
+    def has_loss_masks(self) -> bool:
+        return bool(self.loss_masks)
 
     def checked(self) -> "ForeignShards":
         """Refuse a wrong format or tokenizer before any work, and measure the text of a sample."""
@@ -92,7 +103,7 @@ class ForeignShards:
         if shard.index and len(sample):
             with _explaining(shard.file):
                 documents = next(self._indexed(shard, 0, len(sample))).table
-            if np.mean(np.asarray(documents["is_whole"])) < 0.5:
+            if not self.loss_masks and np.mean(np.asarray(documents["is_whole"])) < 0.5:
                 ids = np.frombuffer(documents["ids"][0].as_py(), dtype)
                 raise UserError(
                     f"The first document of {shard.file.shown} begins with {ids[:1].tolist()} and ends with "
@@ -143,7 +154,40 @@ class ForeignShards:
         for rows in cut_by_weight(np.diff(bounds), TOKENS_IN_A_TABLE):
             own, low, high = bounds[rows.start : rows.stop + 1], first + rows.start, first + rows.stop
             tokens = self._tokens(shard, int(own[0]), int(own[-1]))
-            yield self._as_documents(shard, tokens, own - own[0], np.arange(low, high), index.ids(low, high))
+            found = self._as_documents(
+                shard, tokens, own - own[0], np.arange(low, high), index.ids(low, high)
+            )
+            yield self._as_conversations(shard, found, own) if self.loss_masks else found
+
+    def _as_conversations(self, shard: _OpenShard, found: StoredDocuments, bounds: Int64s) -> StoredDocuments:
+        """They have no frame to show that they are whole. But a tool may cut one where a file is full."""
+        number = self._numbers[shard.file.entry.uri]
+        is_cut = (bounds[:-1] == 0) & self._ends_within_a_document(number - 1)
+        is_cut |= (bounds[1:] == shard.tokens) & self._ends_within_a_document(number)
+        columns = {
+            "loss_mask": as_binary(
+                self._loss_mask(shard, int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
+            ),
+            "is_whole": ~is_cut,
+            IS_CONVERSATION: np.ones(len(is_cut), np.bool_),
+        }
+        return found._replace(table=with_columns(found.table, columns))
+
+    def _ends_within_a_document(self, number: int) -> bool:
+        if not (after := self.vocabulary.frame.after) or not 0 <= number < len(self.files) - 1:
+            return False
+        shard = self._open(number)
+        return shard.tokens > 0 and int(self._tokens(shard, shard.tokens - 1, shard.tokens)[0]) != after[-1]
+
+    def _loss_mask(self, shard: _OpenShard, start: int, stop: int) -> Flags:
+        entry = self.loss_masks[self._numbers[shard.file.entry.uri]]
+        values = np.frombuffer(storage.read(entry.uri, start, stop) if start < stop else b"", np.uint8)
+        if entry.size != shard.tokens or len(values) != stop - start or values.max(initial=0) > 1:
+            raise UserError(
+                f"{storage.shown(entry.uri)} is not a loss mask of {shard.file.shown}, which would be "
+                f"a byte, 0 or 1, for each of its {shard.tokens:,} tokens. Fetch both again."
+            )
+        return values.view(np.bool_)
 
     def _marked(self, number: int, start: int, stop: int) -> Iterator[StoredDocuments]:
         """A document belongs to the range in which it begins."""
@@ -216,7 +260,7 @@ class ForeignShards:
             "source": pa.nulls(len(rows), pa.string()),
             "ids": documents,
             "is_whole": self.vocabulary.frame.surrounds(documents, self._dtype) | (np.diff(bounds) == 0),
-            "is_repeat": np.zeros(len(rows), np.bool_),
+            **dict.fromkeys(("is_repeat", IS_CONVERSATION), np.zeros(len(rows), np.bool_)),
         }
         return StoredDocuments(
             pa.table(columns), self._dtype, int(bounds[-1] - bounds[0]) * shard.dtype.itemsize
@@ -301,6 +345,28 @@ def _find_index(file: SourceFile) -> storage.Entry | None:
             "documents by their end token."
         )
     return entry
+
+
+def _find_loss_masks(
+    files: Sequence[SourceFile], indexes: Sequence[storage.Entry | None]
+) -> list[storage.Entry]:
+    def find(file: SourceFile) -> storage.Entry | None:
+        return next(filter(None, map(storage.stat, loss_mask_files(file.entry.uri))), None)
+
+    if not any(found := list(map_ahead(find, files, REQUESTS_AT_ONCE))):
+        return []
+    for file, loss_mask, index in zip(files, found, indexes, strict=True):
+        if not loss_mask:
+            raise UserError(
+                f"{file.shown} has no file of loss masks beside it, and other shards have. Put it there, or "
+                "make the shards of plain text another source of a mixture."
+            )
+        if not index:
+            raise UserError(
+                f"{file.shown} has loss masks, and an end token may not end each of its conversations. Set "
+                "source.format=olmo, and put the .csv.gz that lists them beside it."
+            )
+    return [each for each in found if each]
 
 
 def _guess_dtype(file: SourceFile, id_limit: int) -> str:

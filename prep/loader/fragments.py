@@ -5,15 +5,16 @@ fragments, or the ends of them, whose tokens make up the documents. Their `owner
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from prep.arrays import (
     Flags,
     Int64s,
-    Tokens,
     as_binary,
     flags,
     from_binary,
@@ -22,11 +23,12 @@ from prep.arrays import (
     with_columns,
 )
 from prep.formats.format import TOKENS_IN_A_READ
-from prep.loader.output import TokenArray
+from prep.loader.output import SplitArray
+from prep.output.index import IS_CONVERSATION
 from prep.recipe import SplitName
 
 TOKENS_WORTH_A_REQUEST = 1 << 16
-_ORIGIN = ("source", "document", "document_offset", "file", "row", "id")
+_ORIGIN = ("source", "document", "document_offset", "file", "row", "id", IS_CONVERSATION)
 
 
 def stops_of(fragments: pa.Table) -> Int64s:
@@ -79,8 +81,8 @@ def join_by_number(fragments: pa.Table) -> tuple[pa.Table, pa.Table]:
     return with_columns(documents.take(which), columns), pieces
 
 
-def gather(tokens_of: Callable[[SplitName], TokenArray], pieces: pa.Table, dtype: str) -> Tokens:
-    """Return the pieces' tokens, end to end. Pieces that are stored that way are not copied."""
+def gather(tokens_of: Callable[[SplitName], SplitArray[Any]], pieces: pa.Table, dtype: str) -> NDArray[Any]:
+    """Return the pieces' tokens or loss masks, end to end. Pieces that are stored that way are not copied."""
     if not pieces:
         return np.empty(0, dtype)
     in_train, starts, stops = flags(pieces["in_train"]), np.asarray(pieces["start"]), stops_of(pieces)

@@ -27,15 +27,21 @@ class FrameIds:
             is_long_enough & flags(pc.starts_with(documents, before)) & flags(pc.ends_with(documents, after))
         )
 
-    def strip(self, documents: pa.LargeBinaryArray, dtype: str) -> pa.LargeBinaryArray:
-        """A document that was cut may lack either side, and loses only what it has."""
+    def strip(
+        self, documents: pa.LargeBinaryArray, dtype: str, is_conversation: Flags | None = None
+    ) -> pa.LargeBinaryArray:
+        """A document that was cut may lack either side, and loses only what it has.
+
+        A conversation loses nothing: what looks like a frame there is its template's.
+        """
         before, after = self._as_bytes(dtype)
+        is_framed = True if is_conversation is None else ~is_conversation
         if before:
             rest = pc.binary_replace_slice(documents, 0, len(before), b"")
-            documents = _where(flags(pc.starts_with(documents, before)), rest, documents)
+            documents = _where(flags(pc.starts_with(documents, before)) & is_framed, rest, documents)
         if after:
             rest = pc.binary_slice(documents, 0, -len(after))
-            documents = _where(flags(pc.ends_with(documents, after)), rest, documents)
+            documents = _where(flags(pc.ends_with(documents, after)) & is_framed, rest, documents)
         return documents
 
     def add(self, documents: pa.LargeBinaryArray, dtype: str) -> pa.LargeBinaryArray:

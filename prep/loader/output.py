@@ -2,21 +2,29 @@
 
 import operator
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from prep import storage
-from prep.arrays import Int64s, Tokens, offsets_of
+from prep.arrays import Flags, Int64s, T, Tokens, offsets_of
 from prep.errors import UserError
-from prep.formats.format import TOKENS_IN_A_READ, ShardReader, ShardShape, little_endian, read_range
+from prep.formats.format import (
+    TOKENS_IN_A_READ,
+    LossMaskReader,
+    ShardReader,
+    ShardShape,
+    little_endian,
+    read_range,
+)
 from prep.loader import fork_safe
-from prep.loader.files import ListedFiles, shard_starts
+from prep.loader.files import ListedFile, ListedFiles, shard_starts
 from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.index import Location, SplitIndex, is_continued
 from prep.output.manifest import FileRecord, Manifest
@@ -30,8 +38,15 @@ SHARDS_KEPT_OPEN = 16_384
 """Linux allows a process 65,530 memory maps."""
 
 
-class TokenArray:
-    """Supports `len`, indexing and slicing, like an array. It reads only from a slice's start to its stop."""
+class SplitArray(ABC, Generic[T]):
+    """A value for each token of a split.
+
+    Supports `len`, indexing and slicing, like an array. It reads only from a slice's start to its stop.
+    """
+
+    dtype: np.dtype[T]
+    _noun: str
+    gathered_as: type[np.generic]
 
     def __init__(self, uri: str, manifest: Manifest, split: SplitName, source: str | None = None) -> None:
         check_split(uri, manifest, split)
@@ -42,9 +57,13 @@ class TokenArray:
         files, shards = ListedFiles(uri, manifest), manifest.shards(split, source)
         files.token_format()  # Refuse an output of text now, and not at the first read.
         self._starts = shard_starts(shards)
-        self._shard = lru_cache(SHARDS_KEPT_OPEN)(lambda number: _shard_tokens(files, shards[number]))
+        self._shard = lru_cache(SHARDS_KEPT_OPEN)(lambda number: self._open_shard(files, shards[number]))
         self._read = partial(read_range, self._starts, self._shard)
-        self.dtype = np.dtype(manifest.dtype)
+
+    @staticmethod
+    @abstractmethod
+    def _open_shard(files: ListedFiles, shard: FileRecord) -> Any:
+        """Return something that gives a slice of the shard's values."""
 
     def __reduce__(self) -> tuple[object, ...]:
         # Pickling a memory map would copy all of its tokens.
@@ -53,7 +72,7 @@ class TokenArray:
     def __repr__(self) -> str:
         uri, _, split, source = self._arguments
         what = split if source is None else f"{source}'s {split}"
-        return f"<{len(self):,} {self.dtype} tokens of {what} in {storage.shown(uri)}>"
+        return f"<{len(self):,} {self.dtype} {self._noun} of {what} in {storage.shown(uri)}>"
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -61,11 +80,12 @@ class TokenArray:
     @overload
     def __getitem__(self, key: SupportsIndex) -> int: ...
     @overload
-    def __getitem__(self, key: slice) -> Tokens: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> int | Tokens:
+    def __getitem__(self, key: slice) -> NDArray[T]: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | NDArray[T]:
         if not isinstance(key, slice):
             at = checked_index(key, len(self), "token")
-            return int(self._read(at, at + 1)[0])
+            value: int = self._read(at, at + 1).item()
+            return value
         wanted = range(len(self))[key]
         if not wanted:
             return np.empty(0, self.dtype)
@@ -79,9 +99,9 @@ class TokenArray:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self[:], dtype, copy=copy)
 
-    def gather(self, starts: Int64s, length: int) -> Int64s:
-        """Return a row of `length` tokens for each start. Every row must be within the split."""
-        rows = np.empty((len(starts), length), np.int64)
+    def gather(self, starts: Int64s, length: int) -> NDArray[Any]:
+        """Return a row of `length` values for each start. Every row must be within the split."""
+        rows = np.empty((len(starts), length), self.gathered_as)
         if self._is_remote:
             fetched = map_ahead(lambda at: self._read(at, at + length), starts.tolist(), REQUESTS_AT_ONCE)
             for row, tokens in enumerate(fetched):
@@ -98,14 +118,37 @@ class TokenArray:
         return rows
 
 
-class Documents:
-    """Each document's tokens, including its BOS and EOS, in the order of the index.
+class TokenArray(SplitArray[np.unsignedinteger[Any]]):
+    _noun, gathered_as = "tokens", np.int64
+
+    def __init__(self, uri: str, manifest: Manifest, split: SplitName, source: str | None = None) -> None:
+        super().__init__(uri, manifest, split, source)
+        self.dtype = np.dtype(manifest.dtype)
+
+    @staticmethod
+    def _open_shard(files: ListedFiles, shard: FileRecord) -> ShardReader | Tokens:
+        return _shard_tokens(files, shard)
+
+
+class LossMask(SplitArray[np.bool_]):
+    """Whether each token is trained. It is not shifted."""
+
+    dtype = np.dtype(np.bool_)
+    _noun, gathered_as = "values of the loss mask", np.bool_
+
+    @staticmethod
+    def _open_shard(files: ListedFiles, shard: FileRecord) -> LossMaskReader | Flags:
+        return shard_loss_mask(files, shard)
+
+
+class Documents(Generic[T]):
+    """Each document's tokens, including its BOS and EOS, or its loss mask, in the order of the index.
 
     A document that continues in the next shard is one item. If packing has separated a document's
     fragments, each is an item. Memory grows with the number of shards, not of documents.
     """
 
-    def __init__(self, tokens: TokenArray, index: SplitIndex) -> None:
+    def __init__(self, tokens: SplitArray[T], index: SplitIndex) -> None:
         self._tokens, self._index = tokens, index
         edges = list(map_ahead(index.edges, range(len(index.shards)), REQUESTS_AT_ONCE))
         row_counts, self._firsts, self._lasts = zip(*edges, strict=True)
@@ -122,14 +165,14 @@ class Documents:
     def __len__(self) -> int:
         return int(self._first_documents[-1])
 
-    def __iter__(self) -> Iterator[Tokens]:
+    def __iter__(self) -> Iterator[NDArray[T]]:
         return (self[number] for number in range(len(self)))
 
     @overload
-    def __getitem__(self, key: SupportsIndex) -> Tokens: ...
+    def __getitem__(self, key: SupportsIndex) -> NDArray[T]: ...
     @overload
-    def __getitem__(self, key: slice) -> list[Tokens]: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> Tokens | list[Tokens]:
+    def __getitem__(self, key: slice) -> list[NDArray[T]]: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> NDArray[T] | list[NDArray[T]]:
         if isinstance(key, slice):
             return [self[number] for number in range(len(self))[key]]
         number = checked_index(key, len(self), "document")
@@ -149,9 +192,13 @@ class Output:
         self._uri, self._manifest = uri, manifest
         self.splits = _splits_of(manifest)
         """The splits that have tokens."""
+        self.has_loss_masks = manifest.has_loss_masks
+        """Whether it holds conversations, of which only some tokens are trained."""
         self._tokens = cache(partial(TokenArray, uri, manifest))
+        self._loss_mask = cache(partial(LossMask, uri, manifest))
         self._index = cache(partial(SplitIndex, uri, manifest))
         self._documents = cache(lambda *which: Documents(self._tokens(*which), self._index(*which)))
+        self._loss_masks = cache(lambda *which: Documents(self._loss_mask(*which), self._index(*which)))
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._uri, self._manifest)
@@ -171,9 +218,21 @@ class Output:
         """
         return self._tokens(split, source)
 
-    def documents(self, split: SplitName = "train", *, source: str | None = None) -> Documents:
+    def documents(
+        self, split: SplitName = "train", *, source: str | None = None
+    ) -> Documents[np.unsignedinteger[Any]]:
         """Return a split's documents, as a sequence of arrays."""
         return self._documents(split, source)
+
+    def loss_mask(self, split: SplitName = "train", *, source: str | None = None) -> LossMask:
+        """Return whether each of `tokens` is trained. Plain text is, and padding is not."""
+        return self._loss_mask(split, source)
+
+    def document_loss_masks(
+        self, split: SplitName = "train", *, source: str | None = None
+    ) -> Documents[np.bool_]:
+        """Return the loss mask of each of `documents`."""
+        return self._loss_masks(split, source)
 
     def locate(self, position: SupportsIndex, split: SplitName = "train") -> Location | None:
         """Find the document that holds a token, and its source. None if the token is padding."""
@@ -228,9 +287,33 @@ def _shard_tokens(files: ListedFiles, shard: FileRecord) -> ShardReader | Tokens
     file.check_size()
     if storage.scheme_of(file.uri) or not format_.stores_plain_tokens:
         return format_.reader(file, ShardShape(dtype, shard.tokens or 0))
+    return np.frombuffer(_mapped(file), little_endian(dtype), offset=_header_bytes(shard, dtype))
+
+
+def shard_loss_mask(files: ListedFiles, shard: FileRecord) -> LossMaskReader | Flags:
+    format_, tokens = files.token_format(), shard.tokens or 0
+    name = format_.loss_mask_file(shard.name) if files.manifest.has_loss_masks else None
+    (file := files[name or shard.name]).check_size()
+    if not name:
+        reader = format_.loss_mask_reader(file, ShardShape(files.manifest.dtype, tokens))
+        return reader or np.broadcast_to(True, tokens)
+    if file.record.bytes != tokens:
+        raise file.damaged(f"it has {file.record.bytes:,} bytes for {tokens:,} tokens")
+    return _RemoteLossMask(file) if storage.scheme_of(file.uri) else np.frombuffer(_mapped(file), np.bool_)
+
+
+class _RemoteLossMask:
+    def __init__(self, file: ListedFile) -> None:
+        self._file = file
+
+    def __getitem__(self, tokens: slice, /) -> Flags:
+        return np.frombuffer(self._file.read(tokens.start, tokens.stop), np.bool_)
+
+
+def _mapped(file: ListedFile) -> pa.Buffer:
     # Unlike NumPy's map, Arrow's keeps no file descriptor, and an output can have thousands of shards.
     with pa.memory_map(file.uri) as mapped:
-        return np.frombuffer(mapped.read_buffer(), little_endian(dtype), offset=_header_bytes(shard, dtype))
+        return mapped.read_buffer()
 
 
 def _splits_of(manifest: Manifest) -> tuple[SplitName, ...]:

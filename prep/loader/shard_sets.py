@@ -27,7 +27,8 @@ class Vocabulary:
 
 class StoredDocuments(NamedTuple):
     table: pa.Table
-    """With `file`, `row`, `id`, `source`, `ids`, `is_whole` and `is_repeat`, as a `DocumentScan` gives."""
+    """With `file`, `row`, `id`, `source`, `ids`, `is_whole`, `is_repeat` and `is_conversation`, as a
+    `DocumentScan` gives. Shards that have loss masks add `loss_mask`."""
     dtype: str
     stored_bytes: int
     """Roughly how much of the slice they stand for."""
@@ -42,6 +43,9 @@ class ShardSet(Protocol):
     @property
     def bytes_per_token(self) -> float:
         """Of the documents' text, on average."""
+
+    @property
+    def has_loss_masks(self) -> bool: ...
 
     @property
     def identity(self) -> object:
@@ -65,10 +69,14 @@ class OutputShards:
     prefixes: Mapping[str | None, str]
     """What goes before the names of each source's original files, to keep them distinct."""
 
+    @property
+    def has_loss_masks(self) -> bool:
+        return self.scan.has_loss_masks
+
     def read(self, piece: Slice) -> Iterator[StoredDocuments]:
         tokens, size = self.token_ranges[piece.file.entry.uri], piece.file.entry.size
         start, stop = (tokens.start + len(tokens) * at // size for at in (piece.start, piece.stop))
-        for table in self.scan.read(start, stop):
+        for table in self.scan.read(start, stop, self.has_loss_masks):
             if any(self.prefixes.values()):
                 table = with_columns(table, {"file": self._prefixed(table)})
             share = np.asarray(table["tokens"]).sum() / len(tokens) / self.scan.share_read

@@ -59,6 +59,7 @@ class WindowStream:
                     f"{self._outputs[0]} and {each} have different tokenizers, so an id would change its "
                     "meaning during training. Prepare both with the same tokenizer settings."
                 )
+        self.with_loss_masks = [each for each in self._outputs if each.has_loss_masks]
         self._counts = np.array([len(each) // self.length for each in self._outputs], np.int64)
         each_epochs = zip(self._counts.tolist(), _epochs_of_each(epochs, len(folders)), strict=True)
         totals = [min(count * times, MOST_WINDOWS) for count, times in each_epochs]

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from prep import storage
-from prep.arrays import Flags, Int64s, offsets_of
+from prep.arrays import Flags, Int64s, concat, offsets_of
 from prep.errors import UserError, did_you_mean
 from prep.filenames import SAVED_TOKENIZER
 from prep.fingerprint import fingerprint
@@ -18,8 +20,9 @@ from prep.loader import fork_safe
 from prep.loader.files import ListedFiles
 from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.index import Location, SplitIndex, numbers_of
-from prep.loader.output import TokenArray
+from prep.loader.output import LossMask, SplitArray, TokenArray
 from prep.output.manifest import Manifest
+from prep.parts.spans import PADDING
 from prep.recipe import SplitName
 from prep.threads import map_ahead
 
@@ -49,18 +52,24 @@ class TrainingTokens:
         manifest = fork_safe.call(Manifest.load, uri)
         self.uri, self._manifest, self._split, self._source = uri, manifest, split, source
         self._tokens, self._index = TokenArray(uri, manifest, split), SplitIndex(uri, manifest, split)
-        if manifest.padding_tokens:
+        self._loss_mask, self.has_loss_masks = LossMask(uri, manifest, split), manifest.has_loss_masks
+        self.is_padded = manifest.padding_tokens > 0
+        if self.is_padded and not self.has_loss_masks:
             raise UserError(
                 f"The rows of {storage.shown(uri)} hold padding, which windows would train on. Open it with "
                 "datasets.load_dataset, which gives the labels too, or prepare it with pack.mode=concat."
             )
-        self.tokenizer = ListedFiles(uri, manifest)[SAVED_TOKENIZER].record.sha256
-        hashes = [shard.sha256 for shard in manifest.shards(split)]
+        files, shards = ListedFiles(uri, manifest), manifest.shards(split)
+        self.tokenizer = files[SAVED_TOKENIZER].record.sha256
+        hashes = [shard.sha256 for shard in shards]
+        if self.has_loss_masks:
+            names = filter(None, (files.format().loss_mask_file(shard.name) for shard in shards))
+            hashes += [files[name].record.sha256 for name in names]
         if source is None:
             self.identity, self._starts = fingerprint(hashes), self._index.starts
         else:
             self._check_source(source)
-            counts = list(map_ahead(self._count_tokens, range(len(hashes)), REQUESTS_AT_ONCE))
+            counts = list(map_ahead(self._count_tokens, range(len(shards)), REQUESTS_AT_ONCE))
             self.identity, self._starts = fingerprint(hashes, source), offsets_of(np.array(counts, np.int64))
 
     def __getstate__(self) -> dict[str, object]:
@@ -80,14 +89,20 @@ class TrainingTokens:
 
     def gather(self, starts: Int64s, length: int) -> Int64s:
         """Return a row of `length` tokens for each start."""
+        return self._gather(self._tokens, starts, length)
+
+    def gather_loss_mask(self, starts: Int64s, length: int) -> Flags:
+        return self._gather(self._loss_mask, starts, length)
+
+    def _gather(self, values: SplitArray[Any], starts: Int64s, length: int) -> NDArray[Any]:
         if self._source is None:
-            return self._tokens.gather(starts, length)
+            return values.gather(starts, length)
         ranges = [slice(*each) for at in starts.tolist() for each in self._ranges(at, at + length)]
-        read = self._tokens.__getitem__
+        read = values.__getitem__
         pieces = (
             map_ahead(read, ranges, REQUESTS_AT_ONCE) if storage.scheme_of(self.uri) else map(read, ranges)
         )
-        return np.concatenate([np.empty(0, np.int64), *pieces]).reshape(-1, length)
+        return np.concatenate([np.empty(0, values.gathered_as), *pieces]).reshape(-1, length)
 
     def document_starts(self, starts: Int64s, length: int) -> Flags:
         """Mark the tokens of each row that do not directly follow the token before them in one document."""
@@ -128,6 +143,8 @@ class TrainingTokens:
     def _read_fragments(self, shard: int) -> _Fragments:
         columns = ("offset", "tokens", "document", "document_offset")
         rows = self._rows(shard, *columns)
+        if self.is_padded and self._source is None:
+            rows = _with_padding(rows, self._index.shards[shard].tokens or 0)
         offsets, lengths, documents, firsts = (numbers_of(rows, name) for name in columns)
         sources, ends = pc.fill_null(rows["source"], ""), firsts + lengths
         is_continuation = np.r_[False, (documents[1:] == documents[:-1]) & (firsts[1:] == ends[:-1])]
@@ -156,3 +173,15 @@ class TrainingTokens:
                 f"{storage.shown(self.uri)} has no source {source!r}. "
                 f"Choose one of {', '.join(names)}.{did_you_mean(source, names)}"
             )
+
+
+def _with_padding(rows: pa.Table, tokens: int) -> pa.Table:
+    """Add a row for each gap that a shard's index leaves."""
+    offsets = numbers_of(rows, "offset")
+    starts = offsets + numbers_of(rows, "tokens")
+    lengths = np.r_[offsets[1:], tokens] - starts
+    zeros = np.zeros_like(starts)
+    gaps = pa.table(
+        {"offset": starts, "tokens": lengths, "document": zeros + PADDING, "document_offset": zeros}
+    )
+    return concat([rows, gaps.filter(lengths > 0)]).sort_by("offset")

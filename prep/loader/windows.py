@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, SupportsIndex
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from prep.arrays import Flags, Int64s
 from prep.errors import UserError
+from prep.formats.parquet import IGNORED_LABEL
 from prep.loader.output import checked_index
 from prep.loader.steps import STATE_KEYS, Steps
 from prep.loader.stream import Folder, WindowStarts, WindowStream, positive
@@ -38,6 +40,8 @@ class Windows(Dataset):  # type: ignore[misc]
     - `output`: one, or a list of outputs to train on one after another.
     - `source`: use only this source of a mixture.
     - `boundaries`: make each batch a dict of `input_ids`, `position_ids`, `cu_seqlens` and `max_seqlen`.
+    - `labels`: make each batch a dict with `input_ids` and `labels`, which are the ids, not shifted, and -100
+      where there is no loss. By default that is done if any output has loss masks.
     - `seed`: None keeps the windows in order.
     - `epochs`: for every output, or a list with a number for each. Each epoch has its own order, and runs
       into the next, so only the very last step can be short.
@@ -62,9 +66,11 @@ class Windows(Dataset):  # type: ignore[misc]
         state: Mapping[str, Any] | None = None,
         source: str | None = None,
         boundaries: bool = False,
+        labels: bool | None = None,
     ) -> None:
         self._stream = WindowStream(output, split, source, length, seed, epochs)
         self._batch_size, self._boundaries = positive("batch_size", batch_size), boundaries
+        self._labels = _gives_labels(labels, boundaries, self._stream.with_loss_masks)
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         steps_from = partial(Steps, self._stream, batch_size, world_size, drop_last)
         self._cursor = Cursor(steps_from, [self._batch_size, world_size], state)
@@ -119,13 +125,19 @@ class Windows(Dataset):  # type: ignore[misc]
 
     def _read(self, step: int) -> torch.Tensor | dict[str, Any]:
         batch, length = self._batch(step), self._stream.length
-        ids = torch.from_numpy(self._for_each_output(batch, TrainingTokens.gather, length))
-        if not self._boundaries:
-            return ids
-        return {
-            "input_ids": ids,
-            **_boundaries(self._for_each_output(batch, TrainingTokens.document_starts, length)),
-        }
+        ids = self._for_each_output(batch, TrainingTokens.gather, length)
+        if not self._boundaries and not self._labels:
+            return torch.from_numpy(ids)
+        result: dict[str, Any] = {"input_ids": torch.from_numpy(ids)}
+        if self._boundaries:
+            is_start = self._for_each_output(batch, TrainingTokens.document_starts, length)
+            result |= _boundaries(is_start)
+        if self._labels:
+            is_trained = self._for_each_output(batch, TrainingTokens.gather_loss_mask, length)
+            if self._boundaries:  # Only another document's last token could predict a document's first.
+                is_trained &= ~is_start
+            result["labels"] = torch.from_numpy(np.where(is_trained, ids, IGNORED_LABEL))
+        return result
 
     def _batch(self, step: int) -> WindowStarts:
         steps = max(1, WINDOWS_ORDERED_AT_ONCE // self._batch_size)
@@ -142,6 +154,19 @@ class Windows(Dataset):  # type: ignore[misc]
     ) -> NDArray[Any]:
         arrays = [read(tokens, starts, *more) for tokens, starts in self._stream.by_output(batch)]
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _gives_labels(labels: bool | None, boundaries: bool, with_loss_masks: Sequence[TrainingTokens]) -> bool:
+    """A loop that expects a tensor fails on a dict. One that expects a dict could overlook the labels."""
+    if labels is None and boundaries and with_loss_masks:
+        warnings.warn(
+            f'{with_loss_masks[0]} has loss masks. Take the targets from batch["labels"]: with those of '
+            "input_ids you would train on the prompts. Pass labels=True to confirm that you do.",
+            stacklevel=3,
+        )
+    if labels is False and (padded := next((each for each in with_loss_masks if each.is_padded), None)):
+        raise UserError(f"{padded} holds padding, which windows would train on. Leave out labels=False.")
+    return bool(with_loss_masks) if labels is None else labels
 
 
 def _boundaries(is_start: Flags) -> dict[str, Any]:

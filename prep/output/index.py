@@ -29,6 +29,8 @@ SCHEMA = pa.schema(
         "source": pa.string(),
     }
 )
+IS_CONVERSATION = "is_conversation"
+"""One more column, in an output with loss masks. A conversation has no frame, and is always one fragment."""
 ENCODING = {
     "use_dictionary": ["split", "shard", "file", "source"],
     "column_encoding": {field.name: "DELTA_BINARY_PACKED" for field in SCHEMA if field.type == pa.int64()},
@@ -43,10 +45,14 @@ def index_names(manifest: Manifest) -> dict[str, str]:
     return {shard: index_name(number, len(shards)) for number, shard in enumerate(shards)}
 
 
+def index_schema(has_loss_masks: bool) -> pa.Schema:
+    return SCHEMA.append(pa.field(IS_CONVERSATION, pa.bool_())) if has_loss_masks else SCHEMA
+
+
 @contextmanager
-def index_writer(sink: storage.Sink) -> Iterator[Callable[[pa.Table], None]]:
+def index_writer(sink: storage.Sink, schema: pa.Schema = SCHEMA) -> Iterator[Callable[[pa.Table], None]]:
     """Give a function that appends rows. Row groups have a fixed size, so block sizes change no bytes."""
-    held = SCHEMA.empty_table()
+    held = schema.empty_table()
 
     def add(rows: pa.Table) -> None:
         nonlocal held
@@ -55,6 +61,6 @@ def index_writer(sink: storage.Sink) -> Iterator[Callable[[pa.Table], None]]:
             writer.write_table(held.slice(0, ROWS_IN_A_GROUP).combine_chunks())
             held = held.slice(ROWS_IN_A_GROUP)
 
-    with parquet_writer(sink, SCHEMA, **ENCODING) as writer:
+    with parquet_writer(sink, schema, **ENCODING) as writer:
         yield add
         writer.write_table(held.combine_chunks())

@@ -14,8 +14,10 @@ from prep.filenames import MANIFEST
 from prep.output.stored_recipe import load_recipe
 from prep.recipe import Recipe, SplitName
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The newest. An output gets the oldest version that has its format, so that older code can still read it."""
+LOSS_MASK_VERSION = 4
+"""The first that has loss masks. Older code must refuse such an output, or it would train on the prompts."""
 NOTES = {
     "lone_surrogates": "{} halves of surrogate pairs in the JSON became U+FFFD.",
     "nans_in_json": "{} values in the JSON are NaN, and were read as null.",
@@ -27,6 +29,7 @@ NOTES = {
     "values_as_strings": "{} values of the other columns have no type in this format, and became strings.",
     "non_finite_numbers": "{} numbers of the other columns are NaN or infinite, and became null. "
     "output.format=text_parquet keeps them.",
+    "conversations_cut": "{} conversations were too long, and lost their end.",
     "json_columns": "{} of the columns or fields have no one parquet type, and hold strings of JSON.",
 }
 """How to tell the user of each of the manifest's `notes`."""
@@ -49,6 +52,7 @@ _STRUCTURE = {
     "tokenizer": {"name": str | None, "sha256": str, "id_limit": int, "before": [int], "after": [int]},
 }
 """A list stands for any number of such items, and the key `str` for any number of names."""
+_WITH_LOSS_MASKS = {"trained_tokens": {str: int}, "sources": {str: {"trained_tokens": {str: int}}}}
 
 
 class DamagedManifestError(UserError):
@@ -92,7 +96,13 @@ class Manifest:
     tokenizer: Json
     ragged_rows: int | None = None
     """The number of packed rows, if they differ in length. Otherwise it is not stored."""
+    trained_tokens: dict[str, int] | None = None
+    """By split, and stored only if the output has loss masks. Each of `sources` then has its own."""
     format_version: int = 1
+
+    @property
+    def has_loss_masks(self) -> bool:
+        return self.trained_tokens is not None
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -102,8 +112,9 @@ class Manifest:
     def damage(self) -> str | None:
         """Say what is wrong with the manifest's own structure, if anything is. No hash covers that."""
         fields = vars(self) | {"files": [vars(file) for file in self.files]}
-        if fault := next(_mismatches("it", fields, _STRUCTURE), None):
-            return fault
+        for structure in (_STRUCTURE, _WITH_LOSS_MASKS) if self.has_loss_masks else (_STRUCTURE,):
+            if fault := next(_mismatches("it", fields, structure), None):
+                return fault
         try:
             self.recipe  # noqa: B018  Loading it checks it.
         except KeyError as key:
@@ -141,8 +152,9 @@ class Manifest:
 
     def serialise(self) -> bytes:
         fields = {name.removeprefix("stored_"): value for name, value in asdict(self).items()}
-        if self.ragged_rows is None:
-            del fields["ragged_rows"]
+        for name in ("ragged_rows", "trained_tokens"):
+            if fields[name] is None:
+                del fields[name]
         return to_json({"format_version": self.format_version, **fields})
 
     @classmethod

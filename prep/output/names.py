@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 from prep import filenames
 from prep.errors import UserError
 from prep.formats import FORMATS, format_of
+from prep.formats.olmo import NAME_WITH_LOSS_MASKS
 from prep.recipe import SPLITS, OutputSettings, Recipe, SplitName
 
 _VISIBLE_NAME = re.compile(r"[^./\\\0][^/\\\0]*")
@@ -70,7 +71,8 @@ class ShardNames:
 
     def _check_patterns(self) -> None:
         pattern, val_name = self.output.name, self.output.val_name
-        if _fields(pattern) - {"number"} != {"split"} or "number" in _fields(posixpath.dirname(pattern)):
+        tells_splits = _fields(pattern) - {"number"} == {"split"} or pattern == NAME_WITH_LOSS_MASKS
+        if not tells_splits or "number" in _fields(posixpath.dirname(pattern)):
             raise UserError(
                 f"output.name={pattern} must be a name that holds {{split}}, and may hold {{number}} after "
                 "its last /. output.digits pads the number, and the format adds the extension."
@@ -125,24 +127,27 @@ class ShardNames:
         return names | {"val": list(self.val_files.values())} if has_validation and self.val_files else names
 
     def could_name(self, name: str) -> bool:
-        """Whether a shard, a sidecar or a listing could have this name, however many there turn out to be."""
+        """Whether a shard or a file beside it could have this name, however many there turn out to be."""
         format_, (folder, base) = FORMATS[self.output.format], posixpath.split(name)
         if format_.listing and base == format_.listing.name:
             return any(folder in self.folders_of(split) for split in SPLITS)
         suffixes = "|".join(map(re.escape, [self._suffix, *(each.suffix for each in format_.sidecars)]))
-        return bool(re.fullmatch(f"({self._regex('val')}|{self._regex('train')})({suffixes})", name))
+        patterns = [f"({self._regex('val')}|{self._regex('train')})({suffixes})"]
+        shards = (each._name(split, "\0") + self._suffix for each in self._variants() for split in SPLITS)
+        patterns += map(_as_regex, filter(None, map(format_.loss_mask_file, shards)))
+        return any(re.fullmatch(pattern, name) for pattern in patterns)
 
     @property
     def _suffix(self) -> str:
         return format_of(self.output).suffix
 
     def _regex(self, split: SplitName) -> str:
-        names = {re.escape(each._name(split, "\0")) for each in self._variants()}
-        return "|".join(sorted(names)).replace("\0", r"\d+")
+        return "|".join(sorted({_as_regex(each._name(split, "\0")) for each in self._variants()}))
 
     def _name(self, split: SplitName, number: str) -> str:
         name = self._by_pattern(split, number)
-        if split == "val" and FORMATS[self.output.format].listing:
+        needs_own_folder = FORMATS[self.output.format].listing or self.output.name == NAME_WITH_LOSS_MASKS
+        if split == "val" and needs_own_folder:
             folder, base = posixpath.split(name)
             if folder == posixpath.dirname(self._by_pattern("train", number)):
                 return posixpath.join(folder, "val", base)
@@ -156,6 +161,11 @@ class ShardNames:
             pattern += "_{number}"
         word = FORMATS[self.output.format].val_word if split == "val" else split
         return pattern.format(split=word, number=number)
+
+
+def _as_regex(name: str) -> str:
+    """A null character in the name stands for any number."""
+    return re.escape(name).replace("\0", r"\d+")
 
 
 def _fields(pattern: str) -> set[str | None]:

@@ -15,8 +15,10 @@ import numpy as np
 
 from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError, did_you_mean
+from prep.formats import FORMATS
 from prep.formats.datatrove import TOKENIZER_FOLDER, loadable_name
 from prep.formats.format import RowFill
+from prep.formats.olmo import LOSS_MASK_WORD
 from prep.output.manifest import FileRecord, Manifest
 from prep.output.names import ShardNames
 from prep.parts.part import narrowest_dtype
@@ -66,6 +68,7 @@ class Outline:
     dtype: str
     has_validation: bool
     row_fill: RowFill | None
+    has_loss_masks: bool = False
 
 
 ReadLengths = Callable[[FileRecord], Iterable[Int64s]]
@@ -99,6 +102,12 @@ def unsuitable_settings(names: Sequence[str], outline: Outline) -> Iterator[str]
     """Yield the warnings that can be given before any work."""
     format_name = outline.recipe.output.format
     for name, trainer in _trainers(names, format_name).items():
+        if outline.has_loss_masks and not FORMATS[trainer.formats[0]].carries_loss_masks:
+            suitable = (
+                other for other, each in TRAINERS.items() if FORMATS[each.formats[0]].carries_loss_masks
+            )
+            yield f"{name} reads no loss masks. Choose one of {', '.join(suitable)}."
+            continue
         if format_name not in trainer.formats:
             yield f"{name} does not read {format_name}. Set output.format={trainer.formats[0]}."
         yield from (f"{name} {complaint}" for complaint in trainer.about_settings(outline))
@@ -216,7 +225,15 @@ def _olmo_settings(outline: Outline) -> Iterator[str]:
     if not tokenizer.after:
         yield "finds documents by scanning for EOS, and none follows them. Set tokenizer.frame=eos."
         return
-    yield from _olmo_boundaries(tokenizer)
+    if outline.has_loss_masks:
+        bos = tokenizer.before[0] if tokenizer.before else None
+        yield (
+            "trains on the prompts too, unless it is given the loss masks. Set label_mask_paths to the files "
+            f"{LOSS_MASK_WORD}_*.npy, and in its TokenizerConfig eos_token_id={tokenizer.after[-1]} and "
+            f"bos_token_id={bos}, by which it finds the conversations."
+        )
+    else:
+        yield from _olmo_boundaries(tokenizer)
     yield from _olmo_eos_in_text(outline.recipe, tokenizer)
 
 
@@ -315,6 +332,17 @@ def _trl_shards(manifest: Manifest, lengths: ReadLengths) -> Iterator[str]:
         )
 
 
+def _axolotl_settings(outline: Outline) -> Iterator[str]:
+    if outline.row_fill:
+        yield "takes a row for each document, and packs them itself. Set pack.mode=none."
+    yield from _load_dataset_settings(outline)
+
+
+def _bridge_settings(outline: Outline) -> Iterator[str]:
+    if not outline.row_fill:
+        yield "takes each row for a packed sequence. Set pack.mode=best_fit and pack.length to its length."
+
+
 TRAINERS = {
     "llm.c": Trainer(("llmc",), _llmc_settings, _llmc_shards),
     "modded-nanogpt": Trainer(("llmc",), _speedrun_settings, _speedrun_shards),
@@ -324,4 +352,6 @@ TRAINERS = {
     "olmo-core": Trainer(("olmo",), _olmo_settings, _olmo_shards, owns_format=True),
     "transformers": Trainer(("parquet",), _transformers_settings, owns_format=True),
     "trl": Trainer(("trl", "parquet"), _trl_settings, _trl_shards, owns_format=True),
+    "axolotl": Trainer(("parquet",), _axolotl_settings),
+    "megatron-bridge": Trainer(("megatron_bridge",), _bridge_settings, owns_format=True),
 }

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from prep.errors import UserError
-from prep.formats import text_format
+from prep.formats import format_of, text_format
 from prep.layout.allocator import SplitAllocator
 from prep.layout.head import Head, find_head
 from prep.layout.splits import NoSplit, SplitRule, split_rule
@@ -50,7 +50,7 @@ class SourcePlanner:
     def __init__(self, recipe: Recipe, work: Workspace, used: UsedDocuments | None) -> None:
         self._shuffle, self._work, self._follows_others = recipe.shuffle, work, bool(used)
         self._filters: list[CorpusFilter] = [each for each in (used, corpus_filter(recipe.dedup)) if each]
-        self._may_cut = not text_format(recipe.output)
+        self._output = recipe.output
         self._dropped = recipe.output.dropped
 
     def take_all(
@@ -69,7 +69,14 @@ class SourcePlanner:
             if stream.source.has_fixed_validation or (has_head and self._follows_others):
                 with self._working_on(stream.source):
                     stream.head = self._find_head(stream)
-        return list(map(self._take, streams))
+        return [self._take(each, self._may_cut(each.source, sources)) for each in streams]
+
+    def _may_cut(self, source: ResolvedSource, sources: Sequence[ResolvedSource]) -> bool:
+        """Whether a budget or a split may end within one of the source's documents."""
+        if format_of(self._output).is_scanned_for_end_token:
+            # A text that has lost its end token would be joined to the conversation after it.
+            return not any(each.has_conversations for each in sources)
+        return not source.has_conversations and not text_format(self._output)
 
     @contextmanager
     def _working_on(self, source: ResolvedSource) -> Iterator[None]:
@@ -113,13 +120,13 @@ class SourcePlanner:
         )
         return filtered(self._work, parts, self._filters)
 
-    def _take(self, stream: "_SourceReceipts") -> SourceResult:
+    def _take(self, stream: "_SourceReceipts", may_cut: bool) -> SourceResult:
         source, origins, trail = stream.source, stream.origins, stream.trail
         rule, budget = source.rule, source.budget
         if stream.head and source.has_fixed_validation:
             rule = split_rule(replace(rule.settings, val_tokens=Count(stream.head.tokens)))
             budget = budget if source.trains else Budget(tokens=Count(stream.head.tokens))
-        allocator = SplitAllocator(rule, budget, self._work.records, self._may_cut)
+        allocator = SplitAllocator(rule, budget, self._work.records, may_cut)
         with self._working_on(source):
             if source.trains or not stream.head or stream.head.tokens:  # A budget of 0 would be no limit.
                 head_records = stream.head.records if stream.head else 0

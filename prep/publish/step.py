@@ -18,14 +18,14 @@ from prep.arrays import Int64s
 from prep.filenames import CONTAMINATION, REPORT, SKIPPED, UNIGRAM_COUNTS
 from prep.formats import FORMATS
 from prep.output.files import Destination, OutputFiles
-from prep.output.manifest import Json, Manifest, to_json
+from prep.output.manifest import LOSS_MASK_VERSION, Json, Manifest, to_json
 from prep.output.names import ShardNames
 from prep.parts.funnel import FunnelRow
 from prep.parts.receipt import Counts
 from prep.parts.workspace import Workspace
 from prep.plan.step import Plan
 from prep.publish.contamination import contamination_of
-from prep.recipe import Source
+from prep.recipe import SPLITS, Source
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.sources.readers import reader_of
@@ -54,6 +54,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
     val_files = {
         source: name for source, name in ShardNames.of(job.recipe).val_files.items() if name in shards
     }
+    version = FORMATS[job.recipe.output.format].version
     manifest = Manifest(
         files=sorted(written.files + files.records, key=lambda file: (file.split is None, file.name)),
         documents=_documents(counts),
@@ -67,6 +68,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
                 "repeated_tokens": source.repeated_tokens,
             }
             | ({"val_file": val_files[name]} if name in val_files else {})
+            | ({"trained_tokens": _trained(written, name)} if job.has_loss_masks else {})
             for name, source in plan.sources.items()
             if name is not None
         },
@@ -77,7 +79,8 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         input=job.identity.input,
         tokenizer=job.identity.tokenizer,
         ragged_rows=plan.ragged_rows,
-        format_version=FORMATS[job.recipe.output.format].version,
+        trained_tokens=_trained(written, *plan.sources) if job.has_loss_masks else None,
+        format_version=max(version, LOSS_MASK_VERSION) if job.has_loss_masks else version,
     )
     run = _describe_run(job) | work.progress.statistics()
     run["sources"] = [{"name": each.name, "funnel": _funnel(job, work, plan, each)} for each in job.sources]
@@ -92,6 +95,10 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
 
 def _documents(counts: Counts) -> Json:
     return {"read": counts.records, "kept": counts.documents, "dropped": dict(sorted(counts.dropped.items()))}
+
+
+def _trained(written: Written, *sources: str | None) -> dict[str, int]:
+    return {split: sum(written.trained_tokens[each, split] for each in sources) for split in sorted(SPLITS)}
 
 
 def _funnel(job: Job, work: Workspace, plan: Plan, source: ResolvedSource) -> list[FunnelRow]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from prep.errors import UserError
 from prep.filenames import CANONICAL_MASK, UNIGRAM_COUNTS
 from prep.formats import text_format
-from prep.formats.foreign import FOREIGN_FORMATS
+from prep.formats.foreign import FOREIGN_FORMATS, is_loss_mask_file, loss_mask_files
 from prep.layout.splits import SplitRule
 from prep.recipe import SPLITS, Normalize, Recipe, Template
 from prep.records import Column
@@ -89,6 +89,7 @@ def _is_lacking(column: Column) -> bool:
 
 
 def _foreign_files(found: Sequence[SourceFile], format_name: str) -> list[SourceFile]:
+    found = _without_loss_masks(found)
     by_split = ([file for file in found if file.split == split] for split in SPLITS)
     files = [file for named in by_split for file in _choose_shards(named, format_name)]
     if packed := next((file for file in files if file.compression or file.format != format_name), None):
@@ -101,6 +102,18 @@ def _foreign_files(found: Sequence[SourceFile], format_name: str) -> list[Source
             held_out[0],
         )
     return files
+
+
+def _without_loss_masks(found: Sequence[SourceFile]) -> list[SourceFile]:
+    """A loss mask is no shard. It is read with the shard that it is named after."""
+    others = [file for file in found if not is_loss_mask_file(file.name)]
+    paired = {uri for file in others for uri in loss_mask_files(file.entry.uri)}
+    if lone := [file for file in found if is_loss_mask_file(file.name) and file.entry.uri not in paired]:
+        raise UserError(
+            f"{lone[0].shown} seems to be a loss mask, but no shard is named like it, with token_ids in "
+            "place of labels_mask. Rename it, or leave it out with source.exclude."
+        )
+    return others
 
 
 def _choose_shards(named: Sequence[SourceFile], format_name: str) -> Sequence[SourceFile]:

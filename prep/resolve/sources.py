@@ -50,6 +50,11 @@ class ResolvedSource:
     def tokenizes(self) -> bool:
         return not self.shards or self.settings.decode
 
+    @property
+    def has_conversations(self) -> bool:
+        """Of another tool's shards, this is known only once they have been opened with their tokenizer."""
+        return self.pipeline.sets_loss_mask or bool(self.shards and self.shards.has_loss_masks)
+
     def with_signatures(self, more: Sequence[Transform]) -> "ResolvedSource":
         new = (each for each in more if each not in self.signatures)
         return replace(self, signatures=(*self.signatures, *new))

@@ -33,6 +33,7 @@ from prep.resolve.checks import check_recipe
 from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
+from prep.resolve.loss_masks import check_loss_masks, with_olmos_names
 from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
 from prep.shape.after import UsedDocuments, with_the_jobs_ids
@@ -80,6 +81,10 @@ class Job:
     @property
     def tokenizes(self) -> bool:
         return any(source.tokenizes for source in self.sources)
+
+    @property
+    def has_loss_masks(self) -> bool:
+        return any(source.has_conversations for source in self.sources)
 
     @property
     def other_files(self) -> list[str]:
@@ -168,6 +173,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
         recipe, trained_on = replace(recipe, tokenizer=settings), None
         sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    if has_loss_masks := any(source.has_conversations for source in sources):
+        check_loss_masks(recipe, sources, tokenizer, earlier)
+        recipe = with_olmos_names(recipe)
     if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier):
         warn_of_normalized_text(earlier, sources)
         # A signature also tells a source of tokens to decode them, which its parts' names must know by now.
@@ -176,7 +184,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     has_val = split_rule(recipe.split).makes_validation or any(
         file.split == "val" for each in sources for file in each.input.files
     )
-    outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe))
+    outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe), has_loss_masks)
     for warning in unsuitable_settings(execution.trainers, outline):
         log.warning(warning)
     sources = [_told_of_tokenizer(source, tokenizer) for source in sources]

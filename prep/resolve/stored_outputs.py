@@ -109,6 +109,10 @@ class TokenShards:
     may_hold_blanks: bool = False
 
     @property
+    def has_loss_masks(self) -> bool:
+        return any(each.has_loss_masks for each in self.distinct_sets)
+
+    @property
     def distinct_sets(self) -> list[ShardSet]:
         return list({id(each): each for each in self.sets.values()}.values())
 

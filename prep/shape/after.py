@@ -60,7 +60,8 @@ class UsedDocuments(CorpusFilter):
         minhash = _minhash_of(recipe)
         self._holders = [(number, name) for number, each in enumerate(outputs) for name in each.sources]
         self._used = SeenKeys("after", task_count(_key_count(outputs, recipe)))
-        cuts = self._store_keys(work, outputs, minhash)
+        endings = sorted({*tokenizer.special_tokens.values(), *tokenizer.after})
+        cuts = self._store_keys(work, outputs, minhash, endings)
         own, others = None, dict[tuple[str, bool], OtherTokenizerKeys]()
         comparable = with_the_jobs_ids(outputs, recipe, tokenizer)
         for output in (each for each in outputs if not each.holds_text):
@@ -80,13 +81,13 @@ class UsedDocuments(CorpusFilter):
         """What the encoders must add to each document, besides the job's signatures."""
         frame = FrameIds(tokenizer.before, tokenizer.after)
         self._comparison = Comparison(
-            own, [each.keys for each in others.values()], by_text, bool(minhash), frame
+            own, [each.keys for each in others.values()], by_text, bool(minhash), frame, endings
         )
         self._width = len(self._comparison.by_ids) + by_text + (minhash.bands if minhash else 0)
         self._position = 0
 
     def _store_keys(
-        self, work: Workspace, outputs: Sequence[UsedOutput], minhash: MinHash | None
+        self, work: Workspace, outputs: Sequence[UsedOutput], minhash: MinHash | None, endings: Sequence[int]
     ) -> dict[str, list[CutDocument]]:
         """Return the cut documents, by their tokenizer."""
         exchange = Exchange(work, "after", "earlier", self._used.bucket_count)
@@ -94,7 +95,7 @@ class UsedDocuments(CorpusFilter):
             files = ListedFiles(output.uri, replace(output.manifest, input={}))
             list(work.map("after", partial(_check_file, number, files), output.compared_files))
             first_holder = self._holders.index((number, output.sources[0]))
-            reader = KeyReader(output, first_holder, minhash, self._used.bucket_count)
+            reader = KeyReader(output, first_holder, minhash, self._used.bucket_count, endings)
             exchange.scatter(reader, [(number, *task) for task in reader.tasks()])
         cuts = defaultdict(list)
         for buckets in exchange.buckets():

@@ -33,7 +33,7 @@ from prep.formats.text import TextFormat
 from prep.loader.documents import DocumentScan
 from prep.loader.files import ListedFiles
 from prep.loader.index import open_shard_index
-from prep.output.index import index_names
+from prep.output.index import IS_CONVERSATION, index_names
 from prep.output.manifest import Json, Manifest
 from prep.parts.workspace import Workspace
 from prep.shape.cut_documents import CutDocument, DocumentIds
@@ -131,6 +131,19 @@ def ids_in(documents: pa.LargeBinaryArray, dtype: str) -> DocumentIds:
     return DocumentIds(tokens.astype(np.uint32, copy=False), lengths)
 
 
+def without_endings(documents: DocumentIds, is_conversation: Flags, endings: Sequence[int]) -> DocumentIds:
+    """Take the special tokens off the end of each conversation, since a format may have added one there."""
+    if not len(open_ := np.flatnonzero(is_conversation & (documents.lengths > 0))):
+        return documents
+    tokens, lengths, starts = documents.tokens, documents.lengths.copy(), offsets_of(documents.lengths)
+    kept = np.ones(len(tokens), np.bool_)
+    while len(open_ := open_[np.isin(tokens[starts[open_] + lengths[open_] - 1], endings)]):
+        lengths[open_] -= 1
+        kept[starts[open_] + lengths[open_]] = False
+        open_ = open_[lengths[open_] > 0]
+    return DocumentIds(tokens[kept], lengths)
+
+
 def band_keys(bands: pa.ChunkedArray, numbers: Int64s) -> pa.Table:
     """Return a key for each band of each document, with that document's number."""
     count = bands.type.list_size
@@ -142,7 +155,15 @@ def band_keys(bands: pa.ChunkedArray, numbers: Int64s) -> pa.Table:
 class KeyReader:
     """The task that reads some of one earlier output's documents, and gives their keys to the exchange."""
 
-    def __init__(self, output: UsedOutput, first_holder: int, minhash: MinHash | None, buckets: int) -> None:
+    def __init__(
+        self,
+        output: UsedOutput,
+        first_holder: int,
+        minhash: MinHash | None,
+        buckets: int,
+        endings: Sequence[int],
+    ) -> None:
+        self._endings = endings
         self._file_sizes = {
             (each["source"], each["name"]): each["bytes"] for each in output.manifest.input["files"]
         }
@@ -188,10 +209,12 @@ class KeyReader:
             decoder = Decoder.of(output.uri, output.manifest)
         for scanned in scan.read(*task):
             documents = scanned.filter(~flags(scanned["is_repeat"]))
-            ids, is_whole = scan.frame.strip(one_array(documents["ids"]), dtype), flags(documents["is_whole"])
+            is_conversation, is_whole = flags(documents[IS_CONVERSATION]), flags(documents["is_whole"])
+            ids = scan.frame.strip(one_array(documents["ids"]), dtype, is_conversation)
             # Without an end token, a document that may have been cut may just as well be whole.
             may_be_whole = is_whole | (np.asarray(documents["document_offset"]) == 0) & (not scan.frame.after)
-            hashes = hash_ids(ids_in(ids, dtype), output.tokenizer_key)
+            compared = without_endings(ids_in(ids, dtype), is_conversation, self._endings)
+            hashes = hash_ids(compared, output.tokenizer_key)
             yield self._hash_keys(hashes, documents).filter(may_be_whole)
             if decoder:
                 yield from self._band_keys(decoder.decode_many(ids, dtype), documents)

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import offsets_of, one_array, with_columns
+from prep.arrays import flags, offsets_of, one_array, with_columns
 from prep.fingerprint import fingerprint
 from prep.loader.frames import FrameIds
 from prep.parts.part import Part
 from prep.parts.spans import Segments
-from prep.records import IDS, KEY_PREFIX, Records, is_kept
+from prep.records import CONVERSATION, IDS, KEY_PREFIX, Records, is_kept
 from prep.shape.cut_documents import CutDocument, DocumentIds, pieces_in
-from prep.shape.earlier import hash_ids, ids_in
+from prep.shape.earlier import hash_ids, ids_in, without_endings
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import Definition
 from prep.transforms import Transform
@@ -40,11 +40,15 @@ class IdKeys:
         return with_columns(records, dict(zip(self.names, columns, strict=True)))
 
 
-def stored_ids(part: Part, frame: FrameIds, dtype: str) -> DocumentIds:
+def stored_ids(part: Part, frame: FrameIds, endings: Sequence[int], dtype: str) -> DocumentIds:
     """If the earlier output has the job's own tokenizer, the parts already hold the ids to compare."""
-    records, lengths = np.arange(len(part.records)), np.maximum(0, part.lengths - frame.size)
-    starts = offsets_of(part.lengths)[:-1] + np.where(lengths, len(frame.before), 0)
-    return ids_in(part.read(Segments(records, records, records, lengths, starts, starts), IDS)[IDS], dtype)
+    records, is_conversation = np.arange(len(part.records)), np.zeros(len(part.records), np.bool_)
+    if CONVERSATION in part.records.column_names:
+        is_conversation = flags(part.records[CONVERSATION])
+    lengths = np.maximum(0, part.lengths - np.where(is_conversation, 0, frame.size))
+    starts = offsets_of(part.lengths)[:-1] + np.where(is_conversation | (lengths == 0), 0, len(frame.before))
+    stored = part.read(Segments(records, records, records, lengths, starts, starts), IDS)[IDS]
+    return without_endings(ids_in(stored, dtype), is_conversation, endings)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from prep.arrays import Int64s, as_binary, cut_by_weight, stable_order
 from prep.parts.pointers import Pointers
 from prep.parts.spans import ENDS_ROW, PADDING, Span
 from prep.parts.workspace import Workspace
-from prep.records import IDS
+from prep.records import IDS, LOSS_MASK
 from prep.shape.windows import is_written, point_into, spans_of, store_in_parts
 
 BYTES_IN_A_PART = 1 << 27
@@ -73,8 +73,12 @@ class RowWriter:
     def prepare(cls, work: Workspace, settings: RowSettings) -> "RowWriter":
         if settings.pad_id is None:
             return cls(settings.length, None)
-        ids = as_binary(np.full(settings.length, settings.pad_id, work.dtype), np.array([0, settings.length]))
-        record = pa.table({"row": [0], "document": [PADDING], "tokens": [settings.length], IDS: ids})
+        bounds = np.array([0, settings.length])
+        payloads = {
+            IDS: as_binary(np.full(settings.length, settings.pad_id, work.dtype), bounds),
+            LOSS_MASK: as_binary(np.zeros(settings.length, np.uint8), bounds),  # Unused without loss masks.
+        }
+        record = pa.table({"row": [0], "document": [PADDING], "tokens": [settings.length], **payloads})
         work.store_once(name := work.name("padding"), lambda: record)
         return cls(settings.length, Span(name, 0, settings.length))
 

@@ -41,6 +41,7 @@ class Packed(NamedTuple):
 class Packer(Protocol):
     makes_rows: ClassVar[bool] = True
     drops_documents: ClassVar[bool] = False
+    keeps_conversations_whole: ClassVar[bool] = True
     leaves_room: ClassVar[bool] = False
     """Whether a row may hold fewer tokens than fit. Such a packer may also reorder documents."""
 
@@ -73,6 +74,7 @@ class ConcatPacker(Packer):
     """Lays documents end to end, and drops each split's last, partial row."""
 
     drops_documents = True
+    keeps_conversations_whole = False
 
     def pack(self, work: Workspace, splits: Splits, rows: RowSettings) -> Packed:
         kept: dict[ShardGroup, list[Span]] = {}

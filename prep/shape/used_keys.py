@@ -55,6 +55,8 @@ class Comparison:
     by_text: bool
     by_bands: bool
     frame: FrameIds
+    endings: Sequence[int]
+    """The ids that do not count at the end of a conversation."""
 
     @property
     def by_ids(self) -> list[IdKeys]:
@@ -83,7 +85,8 @@ class KeySender:
                 continue
             records, positions = part.records, group.positions[at] + kept
             if comparison.own:
-                records = comparison.own.added_to(records, stored_ids(part, comparison.frame, work.dtype))
+                ids = stored_ids(part, comparison.frame, comparison.endings, work.dtype)
+                records = comparison.own.added_to(records, ids)
             documents = records.take(kept)
             keys += self._keys(documents, positions)
             pieces += self._piece_matches(documents, positions, group.first_rows[at])

@@ -14,11 +14,11 @@ from prep.parts.funnel import FUNNEL_PREFIX, LISTED_TEXT
 from prep.parts.pointers import Pointers
 from prep.parts.spans import Segments, Span
 from prep.parts.workspace import Workspace
-from prep.records import PAYLOAD_PREFIX
+from prep.records import CONVERSATION, PAYLOAD_PREFIX
 from prep.threads import map_ahead
 
 PARTS_AT_ONCE = 4
-WRITTEN_COLUMNS = ("file", "row", "id", "source")
+WRITTEN_COLUMNS = ("file", "row", "id", "source", CONVERSATION)
 
 
 @dataclass(frozen=True, slots=True)

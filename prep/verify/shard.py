@@ -107,7 +107,12 @@ class _ShardCheck:
         self._id_limit = manifest.tokenizer["id_limit"]
         tokens, tokenizer = self._file.record.tokens or 0, manifest.tokenizer["name"]
         self._shape = ShardShape(
-            manifest.dtype, tokens, tokenizer, manifest.row_length, row_fill(manifest.recipe)
+            manifest.dtype,
+            tokens,
+            tokenizer,
+            manifest.row_length,
+            row_fill(manifest.recipe),
+            manifest.has_loss_masks,
         )
 
     def run(self) -> ShardResults:

@@ -2,20 +2,20 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s, Tokens, from_binary, offsets_of, rows_at
+from prep.arrays import Flags, Int64s, Tokens, from_binary, offsets_of, rows_at
 from prep.formats.format import TOKENS_IN_A_READ, Chunk, Contents
 from prep.layout.shards import Shard
-from prep.output.index import SCHEMA
+from prep.output.index import IS_CONVERSATION, SCHEMA
 from prep.parts.spans import PADDING, Segments, Span
 from prep.parts.workspace import Workspace
-from prep.records import IDS
+from prep.records import CONVERSATION, IDS, LOSS_MASK
 from prep.threads import map_ahead
 
 PARTS_AHEAD, TOKENS_AHEAD = 3, 3 << 24
@@ -33,6 +33,24 @@ class Piece:
     index: pa.Table
     row_lengths: Int64s
     """Of its documents, or of the rows into which best-fit packing has put them."""
+    loss_mask: Flags | None = None
+
+    def trained_by_source(self) -> dict[str | None, int]:
+        if self.loss_mask is None:
+            return {}
+        if self.index["source"].null_count:
+            return {None: int(np.count_nonzero(self.loss_mask))}
+        counts = np.add.reduceat(self.loss_mask, offsets_of(self.segments.length)[:-1], dtype=np.int64)
+        counts, sources = counts[self.segments.document != PADDING], self.index["source"]
+        names = pc.unique(sources).to_pylist()
+        return {name: int(counts[np.asarray(pc.equal(sources, name))].sum()) for name in names}
+
+    def without_loss_on_first_tokens(self) -> "Piece":
+        if self.loss_mask is None:
+            return self
+        loss_mask = self.loss_mask.copy()
+        loss_mask[offsets_of(self.segments.length)[:-1]] = False
+        return replace(self, loss_mask=loss_mask)
 
 
 def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterator[Piece]:
@@ -47,7 +65,8 @@ def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterat
         index = index_rows(shard, segments, part.records, span.first_row)
         payloads = part.read(segments, *wanted)
         tokens = from_binary(payloads.pop(IDS, pa.array([], pa.large_binary())), np.dtype(work.dtype))
-        return Piece(segments, tokens, payloads, index, segments.row_lengths(part.records))
+        loss_mask = from_binary(payloads.pop(LOSS_MASK), np.dtype(np.bool_)) if LOSS_MASK in wanted else None
+        return Piece(segments, tokens, payloads, index, segments.row_lengths(part.records), loss_mask)
 
     offsets = accumulate((span.tokens for span in shard.spans), initial=0)
     ahead = min(PARTS_AHEAD, TOKENS_AHEAD // max(span.tokens for span in shard.spans))
@@ -71,7 +90,10 @@ def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: i
         origin["id"],
         origin["source"] if is_mixed else pa.nulls(len(origin)),
     ]
-    return pa.table(columns, SCHEMA.names).cast(SCHEMA)
+    rows = pa.table(columns, SCHEMA.names).cast(SCHEMA)
+    if CONVERSATION in records.column_names:
+        return rows.append_column(IS_CONVERSATION, records[CONVERSATION].take(segments.record))
+    return rows
 
 
 Run = tuple[Tokens, Int64s]
@@ -119,4 +141,4 @@ def as_full_rows(runs: Iterable[Run], length: int) -> Iterator[Chunk]:
 def as_chunk(piece: Piece) -> Chunk:
     """Each span holds whole documents, or the whole rows of best-fit packing."""
     contents = Contents(piece.segments.length, piece.segments.document == PADDING)
-    return Chunk(piece.tokens, piece.row_lengths, contents)
+    return Chunk(piece.tokens, piece.row_lengths, contents, piece.loss_mask)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,10 +15,11 @@ from prep.formats.text import ColumnTypes, TextFormat
 from prep.layout.shards import Shard
 from prep.loader.index import open_shard_index
 from prep.output.files import Destination, OutputFiles
-from prep.output.index import index_writer
+from prep.output.index import index_schema, index_writer
 from prep.output.manifest import FileRecord
 from prep.parts.spans import PADDING
 from prep.parts.workspace import Workspace
+from prep.records import LOSS_MASK
 from prep.write.pieces import Piece, as_chunk, as_full_rows, as_they_come, fetch_pieces, in_shard_order
 from prep.write.statistics import ShardObserver, Statistics
 from prep.write.text import as_documents
@@ -32,10 +34,13 @@ class Written:
     statistics: Statistics = field(default_factory=Statistics)
     notes: Counter[str] = field(default_factory=Counter)
     """For the manifest. Only the driver adds any."""
+    trained_tokens: Counter[tuple[str | None, str]] = field(default_factory=Counter)
+    """By source and split. Empty without loss masks."""
 
     def add(self, other: "Written") -> None:
         self.files += other.files
         self.statistics.add(other.statistics)
+        self.trained_tokens.update(other.trained_tokens)
         if other.unigram_counts is not None:
             so_far = 0 if self.unigram_counts is None else self.unigram_counts
             self.unigram_counts = so_far + other.unigram_counts
@@ -55,6 +60,7 @@ class ShardWriter:
     tokenizer_name: str | None
     column_types: ColumnTypes
     """For a text format that has types."""
+    has_loss_masks: bool = False
 
     def __call__(self, work: Workspace, shard: Shard) -> Written:
         # The spans count too: a part that was made again may differ, if the user's code reads other data.
@@ -65,13 +71,22 @@ class ShardWriter:
 
     def _write(self, work: Workspace, shard: Shard) -> Written:
         files, observer = OutputFiles(self.destination), ShardObserver(shard)
-        shape = ShardShape(self.dtype, shard.tokens, self.tokenizer_name, self.row_length, self.row_fill)
-        counts = None
+        shape = ShardShape(
+            self.dtype, shard.tokens, self.tokenizer_name, self.row_length, self.row_fill, self.has_loss_masks
+        )
+        payloads = [*self.format.payloads, LOSS_MASK] if self.has_loss_masks else self.format.payloads
+        loss_mask_file = self.format.loss_mask_file(shard.name) if self.has_loss_masks else None
+        counts, trained = None, Counter[str | None]()
         if self.count_ids_below and shard.split == "train":
             counts = np.zeros(self.count_ids_below, np.int64)
 
         def pieces() -> Iterator[Piece]:
-            for piece in fetch_pieces(work, shard, self.format.payloads):
+            for piece in fetch_pieces(work, shard, payloads):
+                if not self.format.trains_first_token:
+                    piece = piece.without_loss_on_first_tokens()
+                trained.update(piece.trained_by_source())
+                if loss_mask_sink and piece.loss_mask is not None:
+                    loss_mask_sink.write(piece.loss_mask.view(np.uint8).data)
                 add_to_index(piece.index)
                 observer.observe(piece)
                 if counts is not None:
@@ -80,7 +95,8 @@ class ShardWriter:
 
         with (
             files.create(shard.index_name) as index_sink,
-            index_writer(index_sink) as add_to_index,
+            index_writer(index_sink, index_schema(self.has_loss_masks)) as add_to_index,
+            files.create(loss_mask_file) if loss_mask_file else nullcontext() as loss_mask_sink,
             files.create(shard.name, shard.split, shard.tokens) as sink,
         ):
             if isinstance(self.format, TextFormat):
@@ -91,7 +107,8 @@ class ShardWriter:
         for name, sidecar in sidecars_of(self.format, shard.name).items():
             with open_shard_index(index_uri) as documents, files.create(name) as sink:
                 sidecar.write(sink, shape, documents)
-        return Written(files.records, counts, observer.finish())
+        by_source = Counter[tuple[str | None, str]]({(name, shard.split): trained[name] for name in trained})
+        return Written(files.records, counts, observer.finish(), trained_tokens=by_source)
 
     def _chunks(self, shard: Shard, pieces: Iterator[Piece]) -> Iterator[Chunk]:
         if not self.row_length or self.row_fill != "full":
@@ -115,13 +132,17 @@ def write_once(work: Workspace, destination: Destination, key: str, write: Calla
         files = [FileRecord(**file) for file in record["files"]]
         if _versions(destination, files) == record["versions"]:  # Or else they have been written over.
             counts = record["counts"] and np.array(record["counts"], np.int64)
-            return Written(files, counts, Statistics.from_json(record["statistics"]))
+            trained = Counter(
+                {(source, split): count for (source, split), count in record.get("trained", ())}
+            )
+            return Written(files, counts, Statistics.from_json(record["statistics"]), trained_tokens=trained)
     written = storage.retry_broken_transfers(write)()
     record = {
         "files": written.files,
         "versions": _versions(destination, written.files),
         "counts": written.unigram_counts,
         "statistics": written.statistics.to_json(),
+        "trained": list(written.trained_tokens.items()),
     }
     work.save(work.name("write", key), record)
     return written

@@ -47,6 +47,8 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         for shard in plan.shards
         for name in (shard.name, shard.index_name, *sidecars_of(shard_format, shard.name))
     ]
+    if job.has_loss_masks:
+        names += filter(None, (shard_format.loss_mask_file(shard.name) for shard in plan.shards))
     if listing := shard_format.listing:
         names += sorted({listing.name_beside(shard.name) for shard in plan.shards})
     dropped = plan_dropped(job.recipe.output.dropped, plan.sources)
@@ -61,6 +63,7 @@ def write(job: Job, work: Workspace, plan: Plan, mask: Pending[str | None]) -> t
         count_ids_below=job.tokenizer.id_limit if job.recipe.unigram_counts.enabled else None,
         tokenizer_name=job.tokenizer.name,
         column_types=types,
+        has_loss_masks=job.has_loss_masks,
     )
 
     written, total = Written(), sum(shard.tokens for shard in plan.shards)

@@ -106,7 +106,7 @@ class Output:
 
     def shard(self, name):
         kind, path = self.manifest["recipe"]["output"]["format"], self.folder / name
-        if kind in ("parquet", "trl"):
+        if kind in ("parquet", "trl", "megatron_bridge"):
             return [token for row in pq.read_table(path)["input_ids"].to_pylist() for token in row]
         if kind == "npy":
             return np.load(path).tolist()

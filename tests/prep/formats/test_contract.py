@@ -35,6 +35,7 @@ CONTRACTS = {
     "olmo": Contract((".npy", ".csv.gz"), True, BOTH),
     "litdata": Contract((".bin",), read_by_trainer=BOTH),
     "trl": Contract((".parquet",), whole_documents=True),
+    "megatron_bridge": Contract((".parquet",), whole_documents=True),
 }
 WITH_SIDECARS = [name for name in CONTRACTS if len(CONTRACTS[name].suffixes) > 1]
 

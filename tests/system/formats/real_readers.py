@@ -158,6 +158,57 @@ def olmo_folder(folder, work_dir, tokenizer_changes, changes):
     return sorted(documents)
 
 
+def olmo_conversations(folder, work_dir, tokenizer, changes):
+    """Open a folder as OLMo-core's fine-tuning scripts do. Return its documents, as pairs of id and loss."""
+    from olmo_core.data import NumpyPackedFSLDatasetConfig, TokenizerConfig
+
+    dataset = NumpyPackedFSLDatasetConfig.glob(
+        f"{folder}/token_ids_part_*.npy",
+        label_mask_paths=[f"{folder}/labels_mask_*.npy"],
+        tokenizer=TokenizerConfig(vocab_size=301, pad_token_id=300, **tokenizer),
+        **{"sequence_length": 1024, "generate_doc_lengths": True, "work_dir": work_dir, **changes},
+    ).build()
+    dataset.prepare()
+    documents = []
+    for row in _windows(dataset):
+        pairs = np.column_stack([row["input_ids"], row["label_mask"]])
+        pieces = np.split(pairs[pairs[:, 0] != 300], row["doc_lens"].cumsum(0).numpy())
+        documents += [each.tolist() for each in pieces if len(each)]
+    return sorted(documents)
+
+
+def trl_loss(folder, work_dir, changes, conversations=None, template=None):
+    """Train one step on all rows: the folder's, or those that TRL itself makes of the conversations."""
+    import datasets
+    import torch
+    import transformers
+    import trl
+
+    gc.freeze()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(f"{folder}/tokenizer")
+    if conversations:
+        rows, tokenizer.chat_template = datasets.Dataset.from_dict({"messages": conversations}), template
+    else:
+        rows = datasets.load_dataset(folder, cache_dir=work_dir)["train"]
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.5, **sizes)
+    options = {"max_steps": 1, "per_device_train_batch_size": 1000, "save_strategy": "no", **changes}
+    trainer = trl.SFTTrainer(
+        transformers.LlamaForCausalLM(config),
+        trl.SFTConfig(work_dir, use_cpu=True, bf16=False, **options),
+        train_dataset=rows,
+        processing_class=tokenizer,
+    )
+    (batch,) = trainer.get_train_dataloader()
+    labels = batch["labels"][batch["labels"] != -100].tolist()
+    return {
+        "rows": len(trainer.train_dataset),
+        "labels": sorted(labels),
+        "loss": trainer.train().training_loss,
+    }
+
+
 def trl_folder(folder, work_dir, changes):
     """Give a folder to `SFTTrainer`, with its default config but for `changes`, and train one step.
 

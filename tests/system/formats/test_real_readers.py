@@ -1,11 +1,6 @@
 """Each format against the code of the trainer that reads it: shard by shard, and as a whole folder."""
 
 import json
-import os
-import subprocess
-import sys
-from importlib.util import find_spec
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -22,7 +17,8 @@ from tests.prep.formats.test_contract import (
     shards_of,
 )
 from tests.support.jobs import END, byte_tokens, prepare, prose, write_jsonl
-from tests.support.material import CACHE, GPT2
+from tests.support.material import GPT2
+from tests.support.trainers import ask_trainers
 
 READ_BY_TRAINER = [(name, dtype) for name in CONTRACTS for dtype in CONTRACTS[name].read_by_trainer]
 
@@ -89,9 +85,7 @@ def outputs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def theirs(written, outputs, tmp_path_factory):
-    """What the trainers' libraries read and write. They are slow to import, so one process does it all."""
-    if not ((CACHE / "readers").exists() and find_spec("torch")):
-        pytest.skip("the trainers' readers are absent: run `make test-tools`")
+    """What the trainers' libraries read and write."""
     folder = tmp_path_factory.mktemp("theirs")
     calls = {
         "counts": ["humanized", COUNTS],
@@ -120,20 +114,7 @@ def theirs(written, outputs, tmp_path_factory):
         is_moved = reader == "nanotron_folder" and IN_FOLDERS in settings
         opened = outputs[case].folder / "train" if is_moved else outputs[case].folder
         calls[case] = [reader, str(opened), *work_dir, *changes]
-    done = subprocess.run(
-        [sys.executable, "-P", Path(__file__).with_name("real_readers.py"), folder / "results.json"],
-        input=json.dumps(list(calls.values())),
-        env={
-            **os.environ,
-            "PYTHONPATH": str(CACHE / "readers"),
-            "HF_DATASETS_OFFLINE": "1",
-            "OMP_NUM_THREADS": "1",
-        },
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return dict(zip(calls, json.loads((folder / "results.json").read_text()), strict=True), folder=folder)
+    return ask_trainers(calls, folder) | {"folder": folder}
 
 
 @pytest.mark.parametrize(("name", "dtype"), READ_BY_TRAINER)
