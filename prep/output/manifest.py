@@ -30,6 +30,8 @@ NOTES = {
     "non_finite_numbers": "{} numbers of the other columns are NaN or infinite, and became null. "
     "output.format=text_parquet keeps them.",
     "conversations_cut": "{} conversations were too long, and lost their end.",
+    "reasoning_omitted": "The chat template left out reasoning in {} conversations. Many keep only that of "
+    "the last turn, or none.",
     "json_columns": "{} of the columns or fields have no one parquet type, and hold strings of JSON.",
 }
 """How to tell the user of each of the manifest's `notes`."""

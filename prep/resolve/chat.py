@@ -14,27 +14,36 @@ from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import MOST_COLUMNS_SHOWN, Request
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.built_in import BuiltInEntry
 from prep.transforms.chat.columns import could_fit, holds_messages
 from prep.transforms.chat.origin import with_chat_template
+from prep.transforms.chat.placement import find_chat
 from prep.transforms.chat.transform import PinnedChat
+from prep.transforms.hashes import MinHash
 from prep.transforms.pipeline import naming_record
 
 MOST_FILES, MOST_RECORDS = 16, 100
 """In any other, a worker refuses a record's columns, or counts it as dropped."""
 
 
-def resolve_chat(sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec) -> TokenizerSpec:
-    """Refuse the wrong columns. Return the tokenizer with the chat template that the job will use."""
-    chats = [source for source in sources if source.settings.is_chat]
-    for source in chats:
-        _check_columns(source)
-    return with_chat_template(tokenizer, (source.settings for source in chats))
+def resolve_chat(
+    sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec
+) -> tuple[list[ResolvedSource], TokenizerSpec]:
+    """Refuse the wrong columns. The new tokenizer has the chat template that the job will use."""
+    resolved = [_resolved(source) if source.settings.is_chat else source for source in sources]
+    return resolved, with_chat_template(tokenizer, (source.settings for source in sources))
 
 
-def _check_columns(source: ResolvedSource) -> None:
-    entries = (each for each in source.pipeline.transforms if isinstance(each, BuiltInEntry))
-    chat = next(each.pinned for each in entries if isinstance(each.pinned, PinnedChat))
+def _resolved(source: ResolvedSource) -> ResolvedSource:
+    entry, chat = find_chat(source.pipeline.transforms)
+    _check_columns(source, chat)
+    if not any(isinstance(each, MinHash) for each in source.signatures):
+        return source
+    comparing = replace(entry, pinned=replace(chat, adds_compared_text=True))
+    transforms = tuple(comparing if each is entry else each for each in source.pipeline.transforms)
+    return replace(source, pipeline=replace(source.pipeline, transforms=transforms))
+
+
+def _check_columns(source: ResolvedSource, chat: PinnedChat) -> None:
     with naming_source(source.name):
         if source.shards:
             raise UserError(

@@ -43,23 +43,15 @@ def tokenizer_for(
         for decodes in (False, True)
     )
     if not (output := next(iter(copied if is_named else copied + decoded), None)):
-        return settings, _for_chat(resolve_tokenizer(settings), sources)
+        return settings, resolve_tokenizer(settings)
     # An output may come from anyone, so it cannot allow code to run.
     stored = replace(output.manifest.recipe.tokenizer, trust_remote_code=False)
     settings = replace(stored, **stated)
     if is_named:
-        return settings, _for_chat(resolve_tokenizer(settings), sources)
+        return settings, resolve_tokenizer(settings)
     tokenizer = _stored_tokenizer(output, settings, is_unchanged=settings == stored)
     log.info("The tokenizer is that of %s: %s.", output.shown, tokenizer.name or "a local one")
-    return replace(settings, name=f"{output.shown}/{_FOLDER}"), _for_chat(tokenizer, sources)
-
-
-def _for_chat(tokenizer: TokenizerSpec, sources: Sequence[ResolvedSource]) -> TokenizerSpec:
-    if not any(source.settings.is_chat for source in sources):
-        return tokenizer
-    from prep.resolve.chat import resolve_chat  # It loads Jinja.
-
-    return resolve_chat(sources, tokenizer)
+    return replace(settings, name=f"{output.shown}/{_FOLDER}"), tokenizer
 
 
 def _is_stated(key: str, value: object) -> bool:

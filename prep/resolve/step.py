@@ -173,6 +173,10 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
         recipe, trained_on = replace(recipe, tokenizer=settings), None
         sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    if any(source.settings.is_chat for source in sources):
+        from prep.resolve.chat import resolve_chat  # It loads Jinja.
+
+        sources, tokenizer = resolve_chat(sources, tokenizer)
     if has_loss_masks := any(source.has_conversations for source in sources):
         check_loss_masks(recipe, sources, tokenizer, earlier)
         recipe = with_olmos_names(recipe)

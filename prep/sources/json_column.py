@@ -14,13 +14,13 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import flags
 from prep.records import Column, Fault, undecodable
 
 _EXACTLY = b" "
 """Begins a value with an integer of over 64 bits, which orjson would read as a float."""
 _LONG_NUMBER = re.compile(r"[0-9]{19}")
 _EXPONENT = r"\de\+?\d{2,3}(?:[],}]|$)"
+_WRITES_A_PLUS = b"+" in orjson.dumps(1e25)
 _LARGEST_EXACT_FLOAT = 2**53
 
 
@@ -57,7 +57,9 @@ def from_python(values: Sequence[object], column: Column, faults: dict[int, Faul
 
 def may_be_rounded(packed: pa.LargeBinaryArray) -> bool:
     """Whether a value may hold a float so large that it was an integer before orjson read it."""
-    return bool(np.any(flags(pc.match_substring_regex(packed, _EXPONENT))))
+    if _WRITES_A_PLUS:  # Text has few, so a pattern that begins with one is quick to rule out.
+        packed = packed.filter(pc.match_substring_regex(packed, r"\+\d\d"))
+    return bool(pc.any(pc.match_substring_regex(packed, _EXPONENT)).as_py())
 
 
 def from_arrow(array: pa.Array, column: Column, faults: dict[int, Fault]) -> pa.LargeBinaryArray:

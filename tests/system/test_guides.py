@@ -441,6 +441,20 @@ def test_stand_alone_scripts(reader):
     assert gemma.tokens("val") + gemma.tokens("train") == gpt2_tokens(WEB)
 
 
+def test_chat(reader, hub):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    names = "tokenizer.json", "tokenizer_config.json"
+    hub.add(model, {name: hub_file(model, name).read_bytes() for name in names}, kind="model")
+    (reader.folder / "examples").symlink_to(ROOT / "examples")
+    printed = reader.follow("chat", {})
+
+    assert "There are 24 \N{MULTIPLICATION SIGN} 60 = 1,440 minutes in a day.<|im_end|>\n" in printed
+    assert "example-10 tool_calls_omitted" in printed
+    assert pq.read_table(reader.folder / "out/chat/train_000.parquet").num_rows == 9
+    (lengths,) = pq.read_table(reader.folder / "out/packed/train_000.parquet")["seq_lengths"].to_pylist()
+    assert len(lengths) == 9
+
+
 def test_clean_text(reader):
     reader = reader
     write_parquet(reader.folder / "corpus/web.parquet", {"text": WEB * 2, "year": [1999] * 2 * len(WEB)})

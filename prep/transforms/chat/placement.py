@@ -22,10 +22,15 @@ class DoneByChat(BuiltIn):
         return lambda records: records
 
 
+def find_chat(transforms: Sequence[Transform]) -> tuple[BuiltInEntry, PinnedChat]:
+    entries = (each for each in transforms if isinstance(each, BuiltInEntry))
+    return next((each, each.pinned) for each in entries if isinstance(each.pinned, PinnedChat))
+
+
 def arranged_for_chat(source: Source, listed: Sequence[Transform]) -> list[Transform]:
     """Return the steps from a reader's records to their text, given those of `source.transforms`."""
     entries = [each for each in listed if isinstance(each, BuiltInEntry)]
-    entry, chat = next((each, each.pinned) for each in entries if isinstance(each.pinned, PinnedChat))
+    entry, chat = find_chat(listed)
     _check(source, key := entry.settings.key)
     chat = replace(chat, key=key, scrubbers=tuple(e.pinned for e in entries if isinstance(e.pinned, Pii)))
 

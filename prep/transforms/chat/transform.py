@@ -15,6 +15,7 @@ from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.records import LITERAL, NOTE_PREFIX, RANGES, TRAINED, Column, Records, is_kept
 from prep.sources import json_column
+from prep.sources.values import values_within
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
@@ -22,6 +23,7 @@ from prep.transforms.built_in import MarkupWriter
 from prep.transforms.chat import template as rendering
 from prep.transforms.chat.columns import (
     NO_CONVERSATION,
+    VARIABLES,
     ColumnChoiceError,
     Conversation,
     Fields,
@@ -109,6 +111,8 @@ class PinnedChat(Chat):
     key: str = "source.transforms.chat"
     scrubbers: tuple[Pii, ...] = ()
     """The source's `pii`. It must run on the messages, since it would move the ranges of a rendered text."""
+    adds_compared_text: bool = False
+    """For MinHash, which would otherwise find conversations alike for their template or system prompt."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """The text of each template, by name."""
     tokens: Mapping[str, str] = field(default_factory=dict)
@@ -117,7 +121,7 @@ class PinnedChat(Chat):
     @property
     def identity(self) -> object:
         """The tokenizer's hash stands for its control tokens, and `pii` has an entry of its own."""
-        return replace(self, key="", scrubbers=(), control=None)
+        return replace(self, key="", scrubbers=(), adds_compared_text=False, control=None)
 
     def with_tokenizer(self, tokenizer: TokenizerSpec) -> "PinnedChat":
         sources, tokens = stored_templates(tokenizer)
@@ -196,8 +200,15 @@ class _Renderer:
         self._template = lru_cache(TEMPLATES_KEPT)(self._compile)
 
     def _compile(self, name: str, variables: bytes) -> ChatTemplate | Unrenderable:
+        own = json_column.loads(variables) or {}
+        assert self._chat.control
+        # A template trusts its variables. A record's are data, and so must not be able to forge a turn.
+        names_a_token = any(key.endswith("_token") or key in _SET_BY_CHAT for key in own)
+        texts = (each for each in values_within(own) if isinstance(each, str))
+        if names_a_token or any(map(self._chat.control.pattern.search, (variables.decode(), *texts))):
+            return Unrenderable(MALFORMED, f"{VARIABLES} holds control text, or sets a token or the messages")
         try:
-            return self._chat.compile(name, json_column.loads(variables) or {})
+            return self._chat.compile(name, own)
         except UserError as error:
             return Unrenderable("template_error", str(error))
 
@@ -220,21 +231,25 @@ class _Renderer:
         lost_reasoning = np.zeros(count, np.int64)
         for at, found in self._chat.conversations(records):
             result = found if isinstance(found, ConversationError) else self._render(found)
+            omitted = _omitted_keys(found, result)
+            if "function_calls" in omitted:
+                result = Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
             if not isinstance(result, Rendered):
                 verdicts[at] = DropVerdict(result.reason, result.detail)
                 texts[at] = self._chat.as_read(records, at)
                 continue
-            assert isinstance(found, Conversation)
             texts[at], trained[at], literal[at] = result.text, result.trained, result.literal
-            compared[at] = said_in(found.messages, with_system=False)
-            if _lacks_reasoning(found.messages, result.text):
+            if self._chat.adds_compared_text and isinstance(found, Conversation):
+                compared[at] = said_in(found.messages, with_system=False)
+            if omitted:
                 lost_reasoning[at] = 1
         columns = {
             "text": pa.array(texts, pa.large_string()),
             TRAINED: pa.array(trained, RANGES),
             LITERAL: pa.array(literal, RANGES),
-            COMPARED: pa.array(compared, pa.large_string()),
         }
+        if self._chat.adds_compared_text:
+            columns[COMPARED] = pa.array(compared, pa.large_string())
         if lost_reasoning.any():
             columns[f"{NOTE_PREFIX}reasoning_omitted"] = pa.array(lost_reasoning)
         return with_verdicts(with_columns(records, columns), verdicts)
@@ -286,7 +301,14 @@ def said_in(messages: list[Message], with_system: bool) -> str:
     return "\n\n".join(pieces)
 
 
-def _lacks_reasoning(messages: list[Message], text: str) -> bool:
-    return any(
-        each["reasoning_content"].strip() not in text for each in messages if "reasoning_content" in each
-    )
+def _omitted_keys(found: Conversation | ConversationError, result: object) -> list[str]:
+    """Look in the text for reasoning, and for calls in OLMo's form, which only some templates write."""
+    if not isinstance(found, Conversation) or not isinstance(result, Rendered):
+        return []
+    return [
+        key
+        for message in found.messages
+        if len(message) > 2 or "content" not in message
+        for key in ("reasoning_content", "function_calls")
+        if str(message.get(key) or "").strip() not in result.text
+    ]
