@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from prep.encode.documents import REASONS as ENCODE_REASONS
-from prep.encode.sources import REASONS as SHARD_REASONS
+from prep.encode.stored_records import REASONS as SHARD_REASONS
 from prep.filenames import SAVED_TOKENIZER
 from prep.loader.decoding import Decoder
 from prep.parts.funnel import FunnelRow

@@ -1,5 +1,6 @@
 """Checks that a job with conversations can keep their loss masks, and names its files for that."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,9 @@ from prep.shape.after import with_the_jobs_ids
 from prep.shape.earlier import UsedOutput
 from prep.shape.packing import PACKERS
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.hashes import MinHash
+
+log = logging.getLogger(__name__)
 
 
 def check_loss_masks(
@@ -20,6 +24,14 @@ def check_loss_masks(
 ) -> None:
     if conflict := next(_conflicts(recipe, sources, tokenizer, earlier), None):
         raise UserError(conflict)
+    for source in sources:
+        is_stored = source.shards and source.shards.has_loss_masks
+        if is_stored and any(isinstance(each, MinHash) for each in source.signatures):
+            log.warning(
+                "MinHash compares the stored conversations of %s with all that their template wrote. So a "
+                "long system prompt can make them near-duplicates. Run it where the messages are read.",
+                source.key,
+            )
 
 
 def _conflicts(

@@ -34,7 +34,8 @@ class TextHash(Transform):
             if TRAINED in records.column_names:
                 ranges = one_array(records[TRAINED])
                 bounds = np.asarray(ranges.offsets)
-                hashes[:, 1] ^= hashes_of(as_binary(np.asarray(ranges.values), bounds))[:, 1]
+                of_ranges = hashes_of(as_binary(np.asarray(ranges.values), bounds))[:, 1]
+                hashes[:, 1] ^= np.where(flags(ranges.is_valid()), of_ranges, np.uint64(0))
             return with_columns(records, {HASH_HIGH: hashes[:, 0], HASH_LOW: hashes[:, 1]})
 
         return add_hashes
