@@ -2,6 +2,7 @@
 
 import copy
 import gzip
+import itertools
 import json
 import re
 from functools import cache
@@ -102,10 +103,9 @@ def conversations(name, every=1):
 
 
 def with_text_arguments(messages):
-    """DeepSeek's templates fail on arguments that are not a string, and on a call with no content."""
+    """DeepSeek's templates fail on arguments that are not a string."""
     messages = copy.deepcopy(messages)
     for message in messages:
-        message["content"] = message.get("content") or ""
         for call in message.get("tool_calls") or ():
             call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
     return messages
@@ -114,3 +114,23 @@ def with_text_arguments(messages):
 def parts_of(text, offsets):
     data = text.encode()
     return [data[start:stop].decode() for start, stop in zip(offsets[::2], offsets[1::2], strict=True)]
+
+
+def fit_for(family, records):
+    """Leave out what a family's template rejects or omits, and give arguments as text where it needs that."""
+    fitted = []
+    for record in records:
+        messages = record["messages"]
+        if family == "mistral":
+            messages = [message for message in messages if message["role"] != "system"]
+        if family == "deepseek":
+            record, messages = record | {"tools": None}, with_text_arguments(messages)
+            messages = [message | {"content": message.get("content") or ""} for message in messages]
+        if family == "gemma3" and any(a["role"] == b["role"] for a, b in itertools.pairwise(messages)):
+            continue
+        if family in ("llama3", "gpt-oss") and any(
+            len(each.get("tool_calls") or ()) > 1 for each in messages
+        ):
+            continue
+        fitted.append(record | {"messages": messages})
+    return fitted

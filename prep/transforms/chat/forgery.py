@@ -15,6 +15,8 @@ from prep.tokenizer.control import ControlTokens
 from prep.transforms.chat.tracing import Message
 
 _ROLES = ("assistant", "developer", "system", "tool", "user")
+_KEYS = ("content", "messages", "role", "tool_call_id", "tool_calls", "tools")
+"""Templates write these roles on purpose, as in `<|user|>`, and only look these keys up."""
 _COMPARED = 4
 """So many characters of a token are compared. More would make the patterns large, and save few renders."""
 _END_OF_JSON_STRING = r'(?:\\u....|\\[a-z]|\s)*+"[,:\]}]'
@@ -71,10 +73,8 @@ class ForgeryFinder:
         self._rests = tuple(set(rests))
         self._parts_of_rests = {rest[:length] for rest in rests for length in range(1, len(rest))}
         if rests:
-            usual_role = f'(?<="role":"){_any_of(_ROLES)}"'
-            pattern = (
-                rf'"(?<!\\")(?!{usual_role})(?:\\[a-z]|\s)*+(?=[^"]){_starts(rests, _END_OF_JSON_STRING)}'
-            )
+            usual = f'(?<="role":"){_any_of(_ROLES)}"|{_any_of(_KEYS)}":'
+            pattern = rf'"(?<!\\")(?!{usual})(?:\\[a-z]|\s)*+(?=[^"]){_starts(rests, _END_OF_JSON_STRING)}'
             self._json_patterns.append(('"', re.compile(pattern)))
 
     def may_forge(self, data_as_json: str) -> bool:

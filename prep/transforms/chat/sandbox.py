@@ -29,6 +29,7 @@ _MULTIPLYING = {
     *("slice", "to_bytes", "translate", "urlize", "wordwrap", "zfill"),
 }
 """Filters and methods whose result can be as long as their input times their arguments."""
+_PLAIN_TESTS = ("==", "defined", "eq", "equalto", "undefined")
 _WIDE_FORMAT = re.compile(r"%(\([^)]*\))?[-+ #.\d]*(\*|\d{4})|\{[^{}]*:[^{}]*(\{|\d{4})")
 
 
@@ -78,6 +79,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         del self.filters["random"], self.globals["lipsum"]
         self.filters["tojson"] = self._to_json
+        for name, wanted in (("selectattr", True), ("rejectattr", False)):
+            self.filters[name] = self._selecting(self.filters[name], wanted)
         for name in self.filters.keys() - _FREE_FILTERS:
             self.filters[name] = self._metered(name, self.filters[name])
         self.globals.update(
@@ -173,6 +176,19 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return result
 
         return metered
+
+    def _selecting(self, general: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
+        """Return `selectattr` or `rejectattr` with a shortcut: Jinja looks the test up for each item."""
+
+        @jinja2.pass_context
+        def select(context: Context, items: Any, *args: Any, **kwargs: Any) -> Any:
+            if len(args) < 2 or kwargs or args[1] not in _PLAIN_TESTS or not str(args[0]).isidentifier():
+                return general(context, items, *args, **kwargs)
+            key, name, *rest = args
+            test: Callable[..., Any] = self.tests[name]
+            return (item for item in items or () if test(self.getitem(item, key), *rest) == wanted)
+
+        return select
 
     def _to_json(
         self,

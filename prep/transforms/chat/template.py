@@ -115,7 +115,7 @@ class ChatTemplate:
             return Unrenderable("template_error", f"the template was stopped, since {error}")
 
     def _render(self, messages: list[Message], tools: Any) -> Rendered:
-        data = _as_json([messages, tools])
+        data = _as_json({"messages": messages, "tools": tools})
         trace = self._trace(messages, tools, len(data))
         text = trace.text
         if " at 0x" in text and " at 0x" not in data:
