@@ -125,6 +125,7 @@ def fit_for(family, records):
             messages = [message for message in messages if message["role"] != "system"]
         if family == "deepseek":
             record, messages = record | {"tools": None}, with_text_arguments(messages)
+        if family in ("deepseek", "qwen3"):  # In transformers, these fail on a call that has no content.
             messages = [message | {"content": message.get("content") or ""} for message in messages]
         if family == "gemma3" and any(a["role"] == b["role"] for a, b in itertools.pairwise(messages)):
             continue

@@ -7,9 +7,12 @@ the data's JSON shows that most conversations have no such character.
 """
 
 import itertools
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
+
+import orjson
 
 from prep.tokenizer.control import ControlTokens
 from prep.transforms.chat.tracing import Message
@@ -17,9 +20,10 @@ from prep.transforms.chat.tracing import Message
 _ROLES = ("assistant", "developer", "system", "tool", "user")
 _KEYS = ("content", "messages", "role", "tool_call_id", "tool_calls", "tools")
 """Templates write these roles on purpose, as in `<|user|>`, and only look these keys up."""
-_COMPARED = 4
+_START_LENGTH = 4
 """So many characters of a token are compared. More would make the patterns large, and save few renders."""
-_END_OF_JSON_STRING = r'(?:\\u....|\\[a-z]|\s)*+"[,:\]}]'
+_SPACE_IN_JSON = r"(?:\\u....|\\[a-z]|\s)*+"
+_END_OF_JSON_STRING = r'"[,:\]}]'
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -32,7 +36,7 @@ def _any_of(texts: Iterable[str]) -> str:
 
 def _starts(tokens: Iterable[str], then: str) -> str:
     """Return a pattern for the start of any of `tokens`, or for less of it with `then` after that."""
-    starts = {token[:_COMPARED] for token in tokens}
+    starts = {token[:_START_LENGTH] for token in tokens}
     shorter = {start[:length] for start in starts for length in range(len(start))}
     return f"(?i:{_any_of(starts)}|{_any_of(shorter)}(?:{then}))"
 
@@ -47,17 +51,16 @@ class ForgeryFinder:
 
         # A token that begins in the data: whole, at the end of a string, or before text that may be cut out.
         openers = {token[0] for token in control.ids}
-        cut_out = _any_of(openers | sought)
-        cut_out_of_json = _any_of(
-            openers | {"\\" if text[0] in '"\\' or text < " " else text[0] for text in sought}
-        )
+        cut_out = _any_of(openers | {text[0] for text in sought})
+        escaped = _any_of(json.dumps(text[0], ensure_ascii=False)[1:-1] for text in sought)
+        then_in_text = rf"{cut_out}|\s*+(?:\Z|{cut_out})"
+        then_in_json = rf"{cut_out}|{escaped}|{_SPACE_IN_JSON}(?:{_END_OF_JSON_STRING}|{cut_out}|{escaped})"
         self._json_patterns = []
         in_text = []
         for opener in sorted(openers):
             rests = [token[1:] for token in control.ids if token[0] == opener]
-            in_json = re.escape(opener) + _starts(rests, f"{_END_OF_JSON_STRING}|{cut_out_of_json}")
-            self._json_patterns.append((opener, re.compile(in_json)))
-            in_text.append(re.escape(opener) + "(?=" + _starts(rests, rf"\s*+\Z|\s*+{cut_out}") + ")")
+            self._json_patterns.append((opener, re.compile(re.escape(opener) + _starts(rests, then_in_json))))
+            in_text.append(f"{re.escape(opener)}(?={_starts(rests, then_in_text)})")
         self._openers = re.compile("|".join(in_text) or "(?!)")
 
         # A token that the template begins and the data completes, as in `'<|' + role + '|>'`.
@@ -74,7 +77,8 @@ class ForgeryFinder:
         self._parts_of_rests = {rest[:length] for rest in rests for length in range(1, len(rest))}
         if rests:
             usual = f'(?<="role":"){_any_of(_ROLES)}"|{_any_of(_KEYS)}":'
-            pattern = rf'"(?<!\\")(?!{usual})(?:\\[a-z]|\s)*+(?=[^"]){_starts(rests, _END_OF_JSON_STRING)}'
+            start = _starts(rests, _SPACE_IN_JSON + _END_OF_JSON_STRING)
+            pattern = rf'"(?<!\\")(?!{usual}){_SPACE_IN_JSON}(?=[^"]){start}'
             self._json_patterns.append(('"', re.compile(pattern)))
 
     def may_forge(self, data_as_json: str) -> bool:
@@ -126,6 +130,23 @@ class ForgeryFinder:
             if position is not None and position < token.end():
                 ranges.append(token.span())
         return ranges
+
+
+def as_searchable(messages: list[Message], tools: Any) -> str:
+    """Return all strings of a conversation in one, each between quotes, as JSON has them."""
+    texts = [
+        message["content"]
+        for message in messages
+        if len(message) == 2 and message.get("role") in _ROLES and type(message.get("content")) is str
+    ]
+    if len(texts) == len(messages) and not tools:
+        # This is much quicker. Without JSON's escapes the patterns find more, but never less.
+        return '"' + '","'.join(texts) + '",'
+    data = {"messages": messages, "tools": tools}
+    try:
+        return orjson.dumps(data).decode()
+    except TypeError:  # Numbers of more than 64 bits, mostly.
+        return json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def unused_marker(text: str) -> str:

@@ -3,17 +3,16 @@
 import bisect
 import datetime
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import jinja2
-import orjson
 
 from prep.errors import UserError
 from prep.tokenizer.control import ControlTokens
-from prep.transforms.chat.forgery import ForgeryFinder, unused_marker
+from prep.transforms.chat.forgery import ForgeryFinder, as_searchable, unused_marker
 from prep.transforms.chat.probes import Prober, UnusableTemplateError
 from prep.transforms.chat.sandbox import TemplateLimitError
 from prep.transforms.chat.tracing import Message, Trace, TracedTemplate
@@ -34,6 +33,7 @@ REASONS = {
     "control_text_changes_turns": "The template would act on control text in a message.",
 }
 
+_INDEX = itemgetter(2)
 _TAGS_REMEDY = (
     "Use a copy of the template with {% generation %} and {% endgeneration %} around each reply and its "
     "end-of-turn token, such as TRL's NAME_training.jinja, or set train_on=all."
@@ -115,7 +115,7 @@ class ChatTemplate:
             return Unrenderable("template_error", f"the template was stopped, since {error}")
 
     def _render(self, messages: list[Message], tools: Any) -> Rendered:
-        data = _as_json({"messages": messages, "tools": tools})
+        data = as_searchable(messages, tools)
         trace = self._trace(messages, tools, len(data))
         text = trace.text
         if " at 0x" in text and " at 0x" not in data:
@@ -176,10 +176,8 @@ class ChatTemplate:
     def _trained(self, trace: Trace, messages: list[Message], wanted: set[int]) -> list[Range]:
         if self._train_on == "all":
             return _all_but_unwanted(trace, len(messages), wanted)
-        if not self._template.has_tags:
-            missing = wanted.difference([index for _, _, index in trace.stretches])
-            if missing:
-                raise _DroppedError("message_omitted", f"message {min(missing) + 1}, a reply")
+        if not self._template.has_tags and (missing := wanted.difference(map(_INDEX, trace.stretches))):
+            raise _DroppedError("message_omitted", f"message {min(missing) + 1}, a reply")
         return self._find_replies(trace, messages, wanted)
 
     def _ranges_with_forgery(
@@ -225,13 +223,6 @@ def _all_but_unwanted(trace: Trace, messages: int, wanted: set[int]) -> list[Ran
     edges = [edge for *stretch, index in trace.stretches if index not in wanted for edge in stretch]
     edges = [0, *edges, len(trace.text)]
     return [(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
-
-
-def _as_json(data: Any) -> str:
-    try:
-        return orjson.dumps(data).decode()
-    except TypeError:  # Numbers of more than 64 bits, mostly.
-        return json.dumps(data, ensure_ascii=False, separators=(",", ":"), default=str)
 
 
 def _byte_offsets(text: str, ranges: list[Range]) -> list[int]:

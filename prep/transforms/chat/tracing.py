@@ -8,7 +8,7 @@ most of the time.
 
 import datetime
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import jinja2
@@ -47,7 +47,7 @@ class _Recorder:
 
     def __init__(self, messages: list[Message]) -> None:
         self.messages = messages
-        self.indexes = {id(message): index for index, message in enumerate(messages)}
+        self.indexes = dict(zip(map(id, messages), count()))
         self.pieces: list[str] = []
         self.current = NO_MESSAGE
         self.changes: list[tuple[int, int]] = []
@@ -57,7 +57,7 @@ class _Recorder:
         """Note that a loop is at `item`. `outer` is the message that the loop itself stands in."""
         index = self.indexes.get(id(item), outer)
         # An inner loop may write a tool's result inside a reply. It never writes another reply.
-        if outer != NO_MESSAGE and self.messages[index].get("role") == "assistant":
+        if index != outer and outer != NO_MESSAGE and self.messages[index].get("role") == "assistant":
             index = outer
         if index != self.current:
             self.current = index
@@ -241,13 +241,19 @@ class TracedTemplate:
         code = compile(generator.stream.getvalue(), "<chat template>", "exec")  # type: ignore[attr-defined]
         self._run = jinja2.Template.from_code(sandbox, code, {}).root_render_func
         self._variables = {**sandbox.globals, "documents": None, **variables}
+        self._context = _TracedContext(sandbox, self._variables, None, {})
 
     def trace(self, messages: list[Message], tools: Any, size: int = 0, prompt: bool = False) -> Trace:
         """Render a conversation of about `size` bytes. `prompt` is `add_generation_prompt`."""
         sandbox = self._sandbox
         sandbox.start(size, len(messages))
-        variables = {**self._variables, "messages": messages, "tools": tools, "add_generation_prompt": prompt}
-        context = _TracedContext(sandbox, variables, None, {})
+        variables, context = self._variables, self._context
+        variables["messages"], variables["tools"], variables["add_generation_prompt"] = (
+            messages,
+            tools,
+            prompt,
+        )
+        context.vars.clear()
         context.recorder = recorder = _Recorder(messages)
         pieces = recorder.pieces
         # `extend` appends each piece as it comes, so the recorder sees how many there are so far.
@@ -257,8 +263,8 @@ class TracedTemplate:
 
         stretches: list[tuple[int, int, int]] = []
         start, current = 0, NO_MESSAGE
-        for count, index in recorder.changes:
-            stop = offsets[count]
+        for written, index in recorder.changes:
+            stop = offsets[written]
             if current != NO_MESSAGE and stop > start:
                 if stretches and stretches[-1][1] == start and stretches[-1][2] == current:
                     start = stretches.pop()[0]

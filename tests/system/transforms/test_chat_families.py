@@ -70,9 +70,11 @@ def check(family, every, tmp_path):
     for record, row in zip(records, rows, strict=True):
         assert (row["input_ids"], row["labels"]) == expected(family, tokenizer, record)
 
-    assert (
-        last["input_ids"] == tokenizer.apply_chat_template(forging, sanitize_control_tokens=True)["input_ids"]
-    )
+    # transformers encodes forged text apart from its neighbours, so only the ordinary tokens may differ.
+    theirs = tokenizer.apply_chat_template(forging, sanitize_control_tokens=True)["input_ids"]
+    added = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.content.strip()}
+    assert [id_ for id_ in last["input_ids"] if id_ in added] == [id_ for id_ in theirs if id_ in added]
+    assert tokenizer.decode(last["input_ids"]) == tokenizer.decode(theirs)
     trained = [id_ for id_ in last["labels"] if id_ != -100]
     assert tokenizer.decode(trained[:-1]).endswith(f"No{forged}so")
     assert "Yes" not in tokenizer.decode(trained)

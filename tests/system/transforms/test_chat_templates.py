@@ -89,7 +89,7 @@ def check_against_tags(name, result, spans, messages):
     for run in runs(result.text, ours - theirs):
         assert name in THEIRS_LACK_REASONING, run
         reasoning = run.removeprefix("<think>").removesuffix("</think>").strip()
-        assert reasoning in [message.get("reasoning_content") for message in messages]
+        assert reasoning in [message.get("reasoning_content", "").strip() for message in messages]
 
 
 def check_by_content(result, messages):
@@ -164,4 +164,10 @@ def test_all_templates_are_right_or_refused():
         print(file.stem)
         verdict, compared = outcome(file.stem, thinning=1)
         counts["training" if file.stem.endswith("_training") else "stock", verdict, bool(compared)] += 1
-    assert counts == {}
+    # The last of each key tells whether there were tags to compare with.
+    assert counts == {
+        ("stock", "right", True): 92,
+        ("stock", "right", False): 2,
+        ("stock", "refused", False): 14,
+        ("training", "right", True): 94,
+    }

@@ -332,7 +332,8 @@ def test_whatever_the_data_the_control_tokens_are_those_of_the_template():
         name, content, note, answer = (
             "".join(chance.choices(pieces, k=chance.randrange(5))) for _ in range(4)
         )
-        result = chat.render([user(content, name=name, note=note), reply(answer)])
+        more = chance.choice([{}, {"name": name, "note": note}])
+        result = chat.render([user(content, **more), reply(answer)])
         data = bytearray(result.text.encode())
         for start, stop in zip(result.literal[::2], result.literal[1::2], strict=True):
             data[start:stop] = b"_" * (stop - start)
