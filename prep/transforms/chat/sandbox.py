@@ -185,7 +185,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             if len(args) < 2 or kwargs or args[1] not in _PLAIN_TESTS or not str(args[0]).isidentifier():
                 return general(context, items, *args, **kwargs)
             key, name, *rest = args
-            test: Callable[..., Any] = self.tests[name]
+            test: Any = self.tests[name]
             return (item for item in items or () if test(self.getitem(item, key), *rest) == wanted)
 
         return select
