@@ -19,7 +19,8 @@ from prep.parts.scratch import Scratch
 from prep.recipe import Execution, Recipe, Source
 from prep.resolve.checks import check_recipe
 from prep.resolve.sources import naming_source
-from prep.sources.objects import chosen_split, files_of, write_copy
+from prep.sources.objects import chosen_split, files_of, with_json_columns, write_copy
+from prep.transforms.chat.columns import names_to_read
 
 Data = Mapping[str | None, object]
 """By the name of its source in a mixture, or None."""
@@ -82,7 +83,15 @@ def with_data(recipe: Recipe, data: Data, folder: str) -> Recipe:
     return with_paths(lambda rows, source: files_of(rows) or [_copy(rows, source, folder)])
 
 
+def _chat_columns(source: Source) -> set[str]:
+    named = next(each.options.get("column") for each in source.transforms if each.kind == "chat") or ()
+    named = named if isinstance(named, list | tuple) else [named]
+    return {name.casefold() for name in (*map(str, named), *names_to_read(()))}
+
+
 def _copy(rows: object, source: Source, folder: str) -> str:
+    if source.is_chat:
+        rows = with_json_columns(rows, _chat_columns(source))
     unnamed = storage.join(folder, secrets.token_hex(8))
     with ExitStack() as stack:
         with storage.explain_write_errors(folder, "output.uri or scratch.uri"):

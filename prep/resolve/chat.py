@@ -1,5 +1,6 @@
 """Sources of conversations: their template, and a look at their first records before any work."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -14,7 +15,7 @@ from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import MOST_COLUMNS_SHOWN, Request
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.chat.columns import could_fit, holds_messages
+from prep.transforms.chat.columns import fitting_columns, holds_messages
 from prep.transforms.chat.origin import with_chat_template
 from prep.transforms.chat.placement import find_chat
 from prep.transforms.chat.transform import PinnedChat
@@ -23,6 +24,8 @@ from prep.transforms.pipeline import naming_record
 
 MOST_FILES, MOST_RECORDS = 16, 100
 """In any other, a worker refuses a record's columns, or counts it as dropped."""
+
+log = logging.getLogger(__name__)
 
 
 def resolve_chat(
@@ -55,19 +58,23 @@ def _check_columns(source: ResolvedSource, chat: PinnedChat) -> None:
             return  # The user's code may make the columns.
         starts = [piece for block in source.blocks for piece in block.slices if not piece.start]
         local = [piece for piece in starts if not storage.scheme_of(piece.file.entry.uri)]
-        for piece in local[:: len(local) // MOST_FILES + 1] or starts[:1]:
-            _check_start(piece, chat, source.pipeline.request)
+        sample = local[:: len(local) // MOST_FILES + 1] or starts[:1]
+        found = {names for piece in sample for names in _columns_at(piece, chat, source.pipeline.request)}
+    if not chat.column and (pairs := sorted(" and ".join(names) for names in found if len(names) == 2)):
+        log.info("The prompt and the reply of %s are the columns %s.", source.key, ", or ".join(pairs))
 
 
-def _check_start(piece: Slice, chat: PinnedChat, request: Request) -> None:
+def _columns_at(piece: Slice, chat: PinnedChat, request: Request) -> list[tuple[str, ...]]:
+    """Return the columns that hold the conversations at the start of a file."""
     if (records := _first_records(piece, request)) is None:
-        return
+        return []
     with naming_record(Block(0, (piece,)), records, request.source):
         for _ in chat.conversations(records[:MOST_RECORDS]):
             pass
     filled = tuple(each.name for each in chat.reads if records[each.field].null_count < len(records))
-    if not could_fit(filled, chat.column):
+    if not (fitting := fitting_columns(filled, chat.column)):
         raise _no_conversations(piece, chat, request)
+    return fitting if len(fitting) == 1 else []
 
 
 def _first_records(piece: Slice, request: Request) -> Records | None:

@@ -5,7 +5,7 @@ Its libraries are looked up in `sys.modules`: an object of theirs exists only if
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -64,6 +64,26 @@ def _is_still_stored(mapped: Any) -> bool:
     return stored == [batch.serialize() for batch in mapped.table.to_batches()[:1]]
 
 
+def with_json_columns(data: Any, names: Collection[str]) -> Any:
+    """In Python's own objects, write these columns' nested values as JSON, before Arrow can change them."""
+
+    def value_of(name: object, value: object) -> object:
+        is_wanted = isinstance(value, list | dict | np.ndarray) and str(name).strip().casefold() in names
+        return json_column.dumps(value).decode() if is_wanted else value
+
+    def row_of(row: object) -> object:
+        return {name: value_of(name, row[name]) for name in row} if isinstance(row, Mapping) else row
+
+    try:
+        if is_a(data, "pandas", "DataFrame") and data.columns.is_unique:
+            data = data.copy(deep=False)
+            for name in data.columns[data.dtypes == np.object_]:
+                data[name] = [value_of(name, value) for value in data[name]]
+        return list(map(row_of, data)) if isinstance(data, list | tuple) else data
+    except (RecursionError, TypeError, ValueError) as error:
+        raise _not_arrow("source.data", error) from None
+
+
 def write_copy(data: object, source: Source, sink: storage.Sink) -> None:
     """Write an Arrow stream whose bytes depend on the rows alone, and not on how they arrived in batches."""
     schema = None
@@ -113,8 +133,7 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
     elif is_a(data, "pandas", "DataFrame"):
         if not data.columns.is_unique:
             raise UserError("source.data has two columns of one name. Rename or drop one.")
-        columns = (data[name].map(_as_json) if source.is_chat else data[name] for name in data)
-        yield pa.table([_array(each, str(each.name)) for each in columns], list(map(str, data)))
+        yield pa.table([_array(data[name], str(name)) for name in data], list(map(str, data)))
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         yield _from_column(data, source.text_column)
     elif is_a(data, "pandas", "Series") or (isinstance(data, np.ndarray) and data.ndim == 1):
@@ -122,10 +141,6 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
     elif hasattr(data, "__arrow_c_stream__"):
         yield from (pa.Table.from_batches([batch]) for batch in pa.RecordBatchReader.from_stream(data))
     elif isinstance(data, Sequence) and not isinstance(data, str | bytes):
-        if source.is_chat:
-            data = [
-                {k: _as_json(v) for k, v in row.items()} if isinstance(row, Mapping) else row for row in data
-            ]
         # `Table.from_pylist` would keep only the keys of the first dict.
         yield _from_column(_array(data), source.text_column)
     else:
@@ -134,11 +149,6 @@ def _tables(data: Any, source: Source) -> Iterator[pa.Table]:
             f"strings or dicts, and not {type(data).__name__}. For files, set source.path. To stream from "
             "the Hub, set source.dataset."
         )
-
-
-def _as_json(value: object) -> object:
-    """Arrow would change the keys and the numbers of nested messages and tools, or refuse their types."""
-    return json_column.dumps(value).decode() if isinstance(value, list | dict | np.ndarray) else value
 
 
 def _array(values: Any, column: str | None = None) -> pa.Array | pa.ChunkedArray:

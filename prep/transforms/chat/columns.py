@@ -39,6 +39,8 @@ PREFERENCES = {
     "preferred_output": "non_preferred_output",
 }
 KTO_LABELS = ("label", "kto_tag")
+_REASONING_MODES = ("on", "off", "true", "false", "0", "1", "none", "low", "medium", "high")
+"""In some data sets, the column `reasoning` only says how the reply was made."""
 _BESIDE_ANY = (*SYSTEMS, *TOOLS, VARIABLES)
 _BESIDE_A_PAIR = (*ADDITIONS, HISTORY, *REASONING_KEYS)
 _DECIDING = (*LISTS, *PROMPTS, *REPLIES, *PREFERENCES, *PREFERENCES.values(), *KTO_LABELS)
@@ -108,12 +110,14 @@ def _fitting(names: tuple[str, ...]) -> tuple[list[tuple[str, ...]], bool]:
     prompts = [name for name in PROMPTS if name in names] or [name for name in names if name == INPUT]
     pairs = [(prompt, reply) for prompt in prompts for reply in REPLIES if reply in names]
     lists: list[tuple[str, ...]] = [(name,) for name in LISTS if name in names]
-    return lists + pairs, not {*PREFERENCES, *KTO_LABELS}.isdisjoint(names)
+    return lists + pairs, not {*PREFERENCES.values(), *KTO_LABELS}.isdisjoint(names)
 
 
-def could_fit(names: tuple[str, ...], named: tuple[str, ...]) -> bool:
-    """Whether a file with values in these columns may hold conversations."""
-    return set(named) <= set(names) if named else bool(_fitting(names)[0])
+def fitting_columns(names: tuple[str, ...], named: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """Return where a file with values in these columns may hold its conversations."""
+    if named:
+        return [named] if set(named) <= set(names) else []
+    return _fitting(names)[0]
 
 
 def _may_be_a_list(value: object) -> bool:
@@ -128,11 +132,9 @@ def _refuse_preferences(fields: Fields, fitting: list[tuple[str, ...]]) -> None:
                 prompt += ".messages"
             preferred = unquoted(fields[better])
             is_whole = isinstance(preferred, list) and len(preferred) > 1
-            raise ColumnChoiceError(
-                f"it is a preference pair, with {better} and {worse}. Training on preferences needs both "
-                "replies, and shardmill writes only data for supervised fine-tuning. To train on the "
-                f"preferred reply alone, set {_setting((better,) if is_whole else (prompt, better))}."
-            )
+            raise _preference_pair(better, worse, (better,) if is_whole else (prompt, better))
+        if worse in fields and fitting:
+            raise _preference_pair(" and ".join(fitting[0]), worse, fitting[0])
     for label in KTO_LABELS:
         if fitting and str(fields.get(label)).lower() in ("true", "false"):
             raise ColumnChoiceError(
@@ -142,6 +144,14 @@ def _refuse_preferences(fields: Fields, fitting: list[tuple[str, ...]]) -> None:
             )
 
 
+def _preference_pair(better: str, worse: str, to_name: tuple[str, ...]) -> ColumnChoiceError:
+    return ColumnChoiceError(
+        f"it is a preference pair, with {better} and {worse}. Training on preferences needs both replies, "
+        "and shardmill writes only data for supervised fine-tuning. To train on the preferred reply alone, "
+        f"set {_setting(to_name)}."
+    )
+
+
 def _setting(names: tuple[str, ...]) -> str:
     return f"{{column}}={names[0]}" if len(names) == 1 else f"'{{column}}=[{','.join(names)}]'"
 
@@ -149,6 +159,14 @@ def _setting(names: tuple[str, ...]) -> str:
 def holds_messages(value: object) -> bool:
     value = unquoted(value)
     return has_role(unquoted(value[0]) if isinstance(value, list) and value else value)
+
+
+def nested_columns(fields: Fields) -> Fields:
+    """Return the columns of messages and tools, with any that is a string of JSON parsed."""
+    nested = (*TOOLS, HISTORY, VARIABLES)
+    return {
+        name: unquoted(value) for name, value in fields.items() if name in nested or holds_messages(value)
+    }
 
 
 def _listed(value: Any, name: str) -> list[Message]:
@@ -210,7 +228,8 @@ def _pair(fields: Fields, prompt: str, reply: str, trains_prompts: bool) -> list
     else:
         after = [{"role": "assistant", "content": as_text(answered, reply)}]
         for reasoning in _texts(fields, (name for name in REASONING_KEYS if name not in (prompt, reply))):
-            after[0].setdefault("reasoning_content", reasoning)
+            if reasoning.lower() not in _REASONING_MODES:
+                after[0].setdefault("reasoning_content", reasoning)
     history = unquoted(fields.get(HISTORY))
     return [*(_listed(history, HISTORY) if history else ()), *before, *after]
 

@@ -30,7 +30,8 @@ ROLES = {
     **dict.fromkeys([CALL, "tool_call"], CALL),
 }
 _PLAIN_ROLES = ("user", "assistant", "system")
-_LOSS_KEYS = ("loss", "weight", "loss_weight", "train", "training")
+_LOSS_KEYS = dict.fromkeys(["loss", "weight", "loss_weight", "train", "training"], False) | {"masked": True}
+"""Each with the value that takes the loss off a message."""
 _SWITCHES = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _CALL_KEYS = ("tool_calls", "function_call")
 _ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
@@ -111,12 +112,12 @@ def _read_other_keys(fields: Message, message: Message) -> None:
         message["reasoning_content"] = as_text(reasoning, "a message's reasoning")
     if calls := _calls(_take(fields, _CALL_KEYS)):
         message["tool_calls"] = calls
-    for key in _LOSS_KEYS:
+    for key, without_loss in _LOSS_KEYS.items():
         if key not in fields:
             continue
-        if (is_trained := _SWITCHES.get(str(fields.pop(key)).lower())) is None:
+        if (value := _SWITCHES.get(str(fields.pop(key)).lower())) is None:
             raise ConversationError(f"a message's {key} is neither 0 nor 1, which a loss mask cannot hold")
-        if not is_trained:
+        if value == without_loss:
             message["loss"] = False
     message.update(fields)
 

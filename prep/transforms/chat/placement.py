@@ -8,8 +8,9 @@ from prep.recipe import Source, Template
 from prep.records import Records
 from prep.transforms import Transform
 from prep.transforms.built_in import BuiltIn, BuiltInEntry
-from prep.transforms.chat.transform import MessageText, PinnedChat
+from prep.transforms.chat.transform import MessageView, PinnedChat
 from prep.transforms.crawl.pii import Pii
+from prep.transforms.user_transform import UserTransform
 
 CHANGING_TEXT = ("extract", "c4_quality", "fim")
 
@@ -41,7 +42,9 @@ def arranged_for_chat(source: Source, listed: Sequence[Transform]) -> list[Trans
             return replace(each, pinned=DoneByChat())
         return each
 
-    return [*([] if listed[0] is entry else [MessageText(chat)]), *map(adapted, listed)]
+    has_functions = any(isinstance(each, UserTransform) and each.others for each in listed)
+    views = [MessageView(chat, has_functions)] if has_functions or listed[0] is not entry else []
+    return [*views, *map(adapted, listed)]
 
 
 def _check(source: Source, key: str) -> None:

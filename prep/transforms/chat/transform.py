@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.records import LITERAL, NOTE_PREFIX, RANGES, TRAINED, Column, Records, is_kept
-from prep.sources import json_column
+from prep.sources import json_column, other_columns
 from prep.sources.values import values_within
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.spec import TokenizerSpec
@@ -29,6 +29,7 @@ from prep.transforms.chat.columns import (
     Fields,
     is_empty,
     names_to_read,
+    nested_columns,
     read_conversation,
 )
 from prep.transforms.chat.messages import (
@@ -44,7 +45,7 @@ from prep.transforms.chat.template import ChatTemplate, Rendered, Unrenderable
 from prep.transforms.crawl.pii import Pii
 from prep.transforms.crawl.verdicts import DropVerdict, with_verdicts
 from prep.transforms.hashes import COMPARED
-from prep.transforms.user_calls import TransformError
+from prep.transforms.user_calls import ADDED, TransformError
 
 REASONS = {
     NO_CONVERSATION: "It has no messages, or a prompt without a reply",
@@ -267,23 +268,29 @@ class _Renderer:
 
 
 @dataclass(frozen=True)
-class MessageText(Transform):
+class MessageView(Transform):
     """Sets `text` to what the messages say, for the filters that are listed before `chat`."""
 
     chat: PinnedChat
+    sets_columns: bool
+    """For the user's functions. They then get messages and tools as lists, however the input stores them."""
 
     def load(self) -> Callable[[Records], Records]:
         return self._apply
 
     def _apply(self, records: Records) -> Records:
         texts = [""] * len(records)
+        lists: list[Fields | None] = [None] * len(records)
         for at, fields in self.chat.fields_of(records):
+            if self.sets_columns:
+                lists[at] = nested_columns(fields)
             # One of those transforms may yet make a conversation of the record. If none does, `chat` says so.
             with suppress(ConversationError, ColumnChoiceError, RecursionError):
                 messages = read_conversation(fields, self.chat.column).messages
                 texts[at] = self.chat.scrub_text(said_in(messages, with_system=True))
         shown = pa.array(texts, pa.large_string())
-        return with_columns(records, {"text": shown, SHOWN: shown})
+        added = {ADDED: other_columns.pack(lists)} if self.sets_columns else {}
+        return with_columns(records, {"text": shown, SHOWN: shown, **added})
 
 
 def said_in(messages: list[Message], with_system: bool) -> str:

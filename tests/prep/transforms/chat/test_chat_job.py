@@ -144,6 +144,17 @@ def test_json_and_python_keep_the_keys_order_and_every_number(job):
     assert rows(job(records)) == rows(job.from_python({"data": records})) == expected
 
 
+def test_pythons_other_columns_stay_nested_and_a_function_gets_the_messages_as_a_list(job):
+    def shout(record):
+        record["messages"][1]["content"] = record["messages"][1]["content"].upper()
+        return record
+
+    records = [{"messages": dialogue("Q", "a"), "meta": {"tags": [tag]}} for tag in ("good", "bad")]
+    transforms = {"chat": None, "shout": shout, "render": "chat"}
+    source = {"data": records, "filter": {"one_of": {"meta.tags": ["good"]}}, "transforms": transforms}
+    assert rows(job.from_python(source)) == [f"<s>{turn('Q', 'A')}"]
+
+
 def test_an_images_bytes_are_media_and_no_fault(job, tmp_path):
     records = [PLAIN[0] | {"image": {"bytes": b"\x89PNG\xff"}}, PLAIN[0]]
     pq.write_table(pa.Table.from_pylist(records), tmp_path / "a.parquet")

@@ -60,6 +60,8 @@ SHAPES = {
         {"problem": "Q", "solution": "A", "reasoning": "R"},
         [ASKED, ANSWERED | {"reasoning_content": "R"}],
     ),
+    "a mode of reasoning": ({"input": [ASKED], "output": "A", "reasoning": "on"}, PAIR),
+    "masked": ({"messages": [ANSWERED | {"masked": True}]}, [ANSWERED | {"loss": False}]),
     "thinking": ({"messages": [ANSWERED | {"thinking": "R"}]}, [ANSWERED | {"reasoning_content": "R"}]),
     "no loss": (
         {"messages": [ANSWERED | {"weight": 0}, ANSWERED | {"loss": "False"}, ANSWERED | {"loss": True}]},
@@ -172,6 +174,7 @@ def test_a_record_that_cannot_be_used_gets_a_reason(record, reason):
         ({"prompt": "Q", "chosen": "A", "rejected": "B"}, ("prompt", "chosen")),
         ({"prompt": "Q", "chosen": PAIR, "rejected": PAIR, "messages": PAIR}, ("chosen",)),
         ({"conversations": [ASKED], "chosen": ANSWERED, "rejected": ANSWERED}, ("conversations", "chosen")),
+        ({"messages": PAIR, "rejected_response": "B"}, ("messages",)),
         ({"prompt": "Q", "completion": "A", "label": True}, ("prompt", "completion")),
         ({"messages": PAIR, "instruction": "Q", "response": "A"}, ("messages",)),
     ],
