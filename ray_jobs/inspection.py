@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from prep import storage
@@ -13,9 +14,9 @@ from prep.loader.decoding import Decoder
 from prep.loader.files import InputFile, InputFiles, ListedFiles
 from prep.loader.index import Location, SplitIndex, is_continued
 from prep.loader.lookup import look_up
-from prep.loader.output import TokenArray, check_position, check_split
+from prep.loader.output import LossMask, TokenArray, check_position, check_split
 from prep.loader.text import text_at
-from prep.numerals import plural
+from prep.numerals import plural, share
 from prep.output.manifest import DamagedManifestError, Json, Manifest
 from prep.parts.workspace import SharedStorageCheck
 from prep.recipe import Execution, SplitName
@@ -23,7 +24,16 @@ from prep.runner import Runner, ThreadRunner
 from ray_jobs.results import VerifyResult, output_result
 from ray_jobs.terminal.lookup import show_lookup
 from ray_jobs.terminal.summary import show_summary
-from ray_jobs.terminal.text import on_one_line, say, say_quoted, say_table, tell
+from ray_jobs.terminal.text import (
+    BRACKETS,
+    has_colour,
+    on_one_line,
+    say,
+    say_highlighted,
+    say_quoted,
+    say_table,
+    tell,
+)
 
 if TYPE_CHECKING:
     from prep.job.setup import StartRunner
@@ -45,12 +55,18 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
     start, stop = max(0, at - context), min(len(tokens), at + context + 1)
     ids, fragments = tokens[start:stop].tolist(), index.between(start, stop)
     decoder = Decoder.of(output_uri, manifest)
+    loss_mask = (
+        LossMask(output_uri, manifest, split)[start:stop].tolist() if manifest.has_loss_masks else None
+    )
 
     shard = int(index.starts.searchsorted(at, "right")) - 1
     found = next((each for each in fragments if each.start <= at < each.stop), None)
     origin = [("file", "none: padding")]
     if found:
         origin = _origin(found, at, InputFiles(output_uri, manifest).find(found.source, found.file, split))
+    if loss_mask:
+        marked = "green" if has_colour() else f"between {BRACKETS[0]} and {BRACKETS[1]}"
+        origin.append(("trained", f"{'yes' if loss_mask[at - start] else 'no'}; trained tokens are {marked}"))
     say(f"Token {at:,} of {split} is the id {ids[at - start]}, {decoder.token_text(ids[at - start])!r}")
     say_table([("shard", f"{index.shards[shard].name}, token {at - index.starts[shard]:,}"), *origin])
     for first, end, fragment in _sections(fragments, start, stop):
@@ -58,8 +74,15 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
         if not fragment:
             say(f"  {plural(end - first, 'token')} of padding")
             continue
-        say(f"  {_name(fragment)}, tokens {first:,} to {end - 1:,}")
-        say_quoted("".join(_marked(decoder, ids[first - start : end - start], at - first)))
+        own = slice(first - start, end - start)
+        title = f"  {_name(fragment)}, tokens {first:,} to {end - 1:,}"
+        pieces = list(_marked(decoder, ids[own], at - first))
+        if loss_mask:
+            say(f"{title}, {share(sum(loss_mask[own]), end - first)} of them trained")
+            say_highlighted(_runs(pieces, loss_mask[own]))
+        else:
+            say(title)
+            say_quoted("".join(text for text, _ in pieces))
     location = asdict(found) if found else None
     return {
         "split": split,
@@ -67,6 +90,7 @@ def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
         "token": ids[at - start],
         "location": location,
         "text": decoder.decode(ids),
+        **({"start": start, "ids": ids, "loss_mask": loss_mask} if loss_mask else {}),
     }
 
 
@@ -121,10 +145,17 @@ def _name(fragment: Location) -> str:
     return on_one_line(f"{source}{fragment.file}, row {fragment.row}")
 
 
-def _marked(decoder: Decoder, ids: list[int], at: int) -> Iterator[str]:
+def _marked(decoder: Decoder, ids: list[int], at: int) -> Iterator[tuple[str, int]]:
+    """Yield each piece of the text, and the position of its first token."""
+    first = 0
     for piece in decoder.pieces(ids):
-        yield piece.text.join(MARKS) if 0 <= at < len(piece.ids) else piece.text
-        at -= len(piece.ids)
+        yield piece.text.join(MARKS) if first <= at < first + len(piece.ids) else piece.text, first
+        first += len(piece.ids)
+
+
+def _runs(pieces: list[tuple[str, int]], loss_mask: list[bool]) -> Iterator[tuple[str, bool]]:
+    for is_trained, run in groupby(pieces, lambda piece: loss_mask[piece[1]]):
+        yield "".join(text for text, _ in run), is_trained
 
 
 def inspect_id(uri: str, id_: str) -> Json:

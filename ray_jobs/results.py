@@ -63,11 +63,13 @@ class VerifyResult(TypedDict):
 
 
 def output_result(output_uri: str, manifest: Manifest) -> dict[str, Any]:
+    trained = manifest.trained_tokens
     return {
         "uri": storage.shown(output_uri),
         "format": manifest.format,
         "dtype": manifest.dtype,
         "tokens": {split: manifest.tokens(split) for split in SPLITS},
+        **({"trained_tokens": {split: trained.get(split, 0) for split in SPLITS}} if trained else {}),
         "shards": {split: len(manifest.shards(split)) for split in SPLITS},
         "documents": manifest.documents,
         "output_bytes": sum(file.bytes for file in manifest.files),

@@ -56,6 +56,8 @@ class ScannedChunk(NamedTuple):
     """Set if the shard itself records where its documents start and end."""
     rows: int = 0
     """How many rows the tokens are, if the shard has rows."""
+    loss_mask: Flags | None = None
+    """Set if the shard itself stores one."""
 
 
 @dataclass(frozen=True)

@@ -242,7 +242,7 @@ def _checked(format_: ParquetRows, shape: ShardShape, rows: pa.Table, first_row:
             place = f"its row {first_row + row:,}, {name}[{at - offsets[row]}]"
             raise ValueError(f"in {place} is {stored[at]}, not {right[at]}")
     # Not narrowed to the shard's width, which would hide a negative id or one that is too large.
-    return ScannedChunk(ids.astype(np.uint32), contents, len(rows))
+    return ScannedChunk(ids.astype(np.uint32), contents, len(rows), loss_mask)
 
 
 def parquet_writer(sink: storage.Sink, schema: pa.Schema, **options: object) -> pq.ParquetWriter:

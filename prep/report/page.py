@@ -89,6 +89,9 @@ def _headlines(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
         return
     read, kept = manifest.documents["read"], manifest.documents["kept"]
     yield "Tokens", count(manifest.tokens()), f"{manifest.tokens():,}"
+    if manifest.trained_tokens is not None:
+        trained = sum(manifest.trained_tokens.values())
+        yield "Trained", count(trained), f"{share(trained, manifest.tokens())} of the tokens"
     yield "Documents", count(kept), f"{share(kept, read)} of those read"
     per_token = manifest.text_bytes / manifest.text_tokens()
     yield "Bytes per token", f"{per_token:.2f}", f"from {size(manifest.text_bytes)} of text"

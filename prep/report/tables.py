@@ -8,6 +8,7 @@ from prep.layout.splits import split_rule
 from prep.numerals import count, elapsed, plural, share, size
 from prep.output.manifest import Json, Manifest
 from prep.progress import STEP_TITLES
+from prep.recipe import SPLITS
 from prep.report.markup import Content, Markup, keyed, meter, section, stacked, table, tag
 
 MOST_FILES_LISTED = 10
@@ -57,7 +58,26 @@ def tokens(manifest: Manifest, bytes_per_token: Mapping[str, float]) -> Markup:
         stacked(counts),
         table(["Split", "Files", "Shards", "Size", "Tokens", "Share"], rows),
         _sources(manifest, bytes_per_token) if manifest.sources else None,
+        _trained(manifest),
     )
+
+
+def _trained(manifest: Manifest) -> Iterator[Markup]:
+    if manifest.trained_tokens is None:
+        return
+    counts = [
+        (split, name, source["tokens"].get(split, 0), source["trained_tokens"].get(split, 0))
+        for split in SPLITS
+        for name, source in manifest.sources.items()
+    ] or [(split, "", manifest.tokens(split), manifest.trained_tokens.get(split, 0)) for split in SPLITS]
+    rows = [
+        (split, name, f"{tokens:,}", f"{trained:,}", share(trained, tokens))
+        for split, name, tokens, trained in counts
+        if tokens
+    ]
+    all_tokens = "Tokens, with padding" if manifest.padding_tokens and not manifest.sources else "Tokens"
+    yield tag("h3", "Tokens with loss")
+    yield table(["Split", "Source" if manifest.sources else "", all_tokens, "Trained", "Share"], rows)
 
 
 def _packing(manifest: Manifest) -> str:
@@ -137,7 +157,8 @@ def _main_settings(manifest: Manifest) -> Iterator[tuple[str, str]]:
     for name, commit in (manifest.input["commits"] or {}).items():
         yield "Data set", f"{name} at {commit}"
     if manifest.shards():
-        yield "Frame", ", ".join(map(str, [*tokenizer["before"], "document", *tokenizer["after"]]))
+        frame = ", ".join(map(str, [*tokenizer["before"], "document", *tokenizer["after"]]))
+        yield "Frame of plain text" if manifest.has_loss_masks else "Frame", frame
         shuffle, split = recipe.shuffle, recipe.split
         yield "Shuffle", "none" if shuffle.mode == "none" else f"{shuffle.mode}, seed {shuffle.seed}"
         dedup = recipe.dedup

@@ -12,7 +12,7 @@ from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share
 from prep.output.manifest import Manifest
 from prep.report.markup import Axis, Markup, Plot, meter, section, tag
-from prep.write.statistics import BINS_IN_AN_OCTAVE, TOKENS_IN_AN_EXCERPT, Excerpt, Statistics
+from prep.write.statistics import BINS_IN_AN_OCTAVE, TOKENS_IN_AN_EXCERPT, Excerpt, Run, Statistics
 
 BINS_IN_A_BAR = 4
 POINTS_IN_A_CURVE = 150
@@ -109,6 +109,11 @@ def excerpts(manifest: Manifest, statistics: Statistics, decoder: Decoder) -> Ma
         f"Chosen at random, and decoded from what was written: up to {TOKENS_IN_AN_EXCERPT} tokens of each. "
         "Point at a token for its id."
     )
+    if manifest.has_loss_masks:
+        decoded = (
+            "Chosen at random, and decoded from what was written. Trained tokens are green, and the others "
+            "grey. Point at a token for its id."
+        )
     return section(
         "Sample documents",
         "Chosen at random: the beginning of each." if text_format(manifest.recipe.output) else decoded,
@@ -142,6 +147,20 @@ def _card(excerpt: Excerpt, manifest: Manifest, decoder: Decoder) -> Markup:
 def _tokens(excerpt: Excerpt, decoder: Decoder) -> Iterator[Markup]:
     if excerpt.text is not None:
         yield tag("span", excerpt.text.replace("\n", "↵\n"))
-    for piece in decoder.pieces(excerpt.ids):
-        element = "span.special" if decoder.special_ids.intersection(piece.ids) else "span"
+    yield from _spans(excerpt.ids, decoder, "span")
+    for run in excerpt.runs:
+        yield from _run(run, decoder)
+
+
+def _run(run: Run, decoder: Decoder) -> Iterator[Markup]:
+    element = "span.trained" if run.is_trained else "span.untrained"
+    yield from _spans(run.head, decoder, element)
+    if run.omitted:
+        yield tag("em.quiet", f" … {run.omitted:,} more … ")
+    yield from _spans(run.tail, decoder, element)
+
+
+def _spans(ids: list[int], decoder: Decoder, plain: str) -> Iterator[Markup]:
+    for piece in decoder.pieces(ids):
+        element = f"{plain}.special" if decoder.special_ids.intersection(piece.ids) else plain
         yield tag(element, piece.text.replace("\n", "↵\n"), title=" ".join(map(str, piece.ids)))

@@ -16,6 +16,7 @@ from prep.output.index import index_names
 from prep.output.manifest import Manifest
 from prep.output.stored_recipe import unknown_keys
 from prep.runner import Runner
+from prep.transforms.chat.origin import CONFIG
 from prep.verify.canonical_mask import StoredMask
 from prep.verify.dropped import check_dropped
 from prep.verify.files import Findings, check_file, check_listings, find_strays
@@ -61,12 +62,16 @@ def verify(
     # With a bad shard the totals are wrong as well, and would blame files that are good.
     if not results.findings.faults:
         findings.add(check_totals(verification, results))
+    if manifest.has_loss_masks:
+        findings.coverage["loss masks"] = "every one read and counted, and compared wherever the source is"
     if mask:
         findings.coverage["mask"] = "every pair of neighbours within a document looked up"
         findings.warnings += results.excused.warnings(manifest)
 
     sampled = [sample for sample in results.samples if sample.row["shard"] not in findings.faults]
     tokenizer_files = {SAVED_TOKENIZER, SAVED_SENTENCEPIECE} & files.records.keys()
+    if manifest.has_loss_masks:
+        tokenizer_files.add(CONFIG)
     has_tokenizer = SAVED_TOKENIZER in intact and tokenizer_files <= intact
     if shards and has_tokenizer:
         findings.warnings += doubts_about_ids(output_uri, manifest)

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Flags, Int64s, Tokens, concat, offsets_of
+from prep.arrays import Flags, Int64s, Tokens, concat, flags, offsets_of
 from prep.formats.format import Contents, IndexRows, ScannedChunk
 from prep.loader.files import ListedFile
-from prep.output.index import SCHEMA
+from prep.output.index import IS_CONVERSATION, SCHEMA, index_schema
 from prep.output.manifest import Json, Manifest
 from prep.shape.packing import row_fill
 
@@ -33,13 +33,28 @@ class Sample:
         return _digest(tokens[self.row["document_offset"] :][: self.row["tokens"]]) == self.digest
 
 
+@dataclass(frozen=True)
+class ConversationSample(Sample):
+    length: int
+    """Of the whole conversation, which no frame shows."""
+    loss_digest: bytes
+
+    def is_from(self, text: str, tokens: Tokens) -> bool:
+        return len(tokens) == self.length and super().is_from(text, tokens)
+
+    def has_loss_mask(self, loss_mask: Flags) -> bool:
+        fragment = loss_mask[self.row["document_offset"] :][: self.row["tokens"]]
+        return _loss_digest(fragment, self.row) == self.loss_digest
+
+
 class FragmentBatch:
     """A few million tokens of a shard, and the index rows that describe them: one for each fragment.
 
     An offset counts within the shard. A position counts within `tokens`, which leaves out padding.
     """
 
-    def __init__(self, tokens: Tokens, first_offset: int, rows: pa.Table, manifest: Manifest) -> None:
+    def __init__(self, chunk: ScannedChunk, first_offset: int, rows: pa.Table, manifest: Manifest) -> None:
+        tokens, loss_mask = chunk.tokens, chunk.loss_mask
         self._rows, self._row_length = rows, manifest.row_length
         self._before, self._after = manifest.tokenizer["before"], manifest.tokenizer["after"]
         row_offsets = np.asarray(rows["offset"])
@@ -49,8 +64,17 @@ class FragmentBatch:
         self.starts, self.stops = bounds[:-1], bounds[1:]
         if bounds[-1] < len(tokens):
             padding_before = self.offsets - first_offset - self.starts
-            tokens = tokens[np.repeat(padding_before, self.lengths) + np.arange(bounds[-1])]
-        self.tokens = tokens
+            places = np.repeat(padding_before, self.lengths) + np.arange(bounds[-1])
+            tokens, loss_mask = tokens[places], None if loss_mask is None else loss_mask[places]
+        self.tokens, self._loss_mask = tokens, loss_mask
+        self.is_uncut: Flags = self.lengths == np.asarray(rows["tokens"])
+        """Whether the batch holds all of each row of the index."""
+        self.is_conversation: Flags = np.zeros(len(rows), np.bool_)
+        self.trained: Int64s = self.lengths
+        """How many of each fragment's tokens have loss."""
+        if loss_mask is not None:
+            self.is_conversation = flags(rows[IS_CONVERSATION])
+            self.trained = np.add.reduceat(loss_mask, self.starts, dtype=np.int64)
         self.documents: Int64s = np.asarray(rows["document"])
         self.document_offsets = np.asarray(rows["document_offset"]) + self.offsets - row_offsets
         """How many of its document's tokens come before each fragment."""
@@ -71,6 +95,15 @@ class FragmentBatch:
                 return f"{token} is {self.tokens[wrong[0]]}, where the frame has {expected}"
         return None
 
+    def unended_conversation(self) -> str | None:
+        """For a trainer that finds documents by the frame's last id: describe one that lacks it."""
+        stops = self.stops[self.is_conversation & (self.offsets + self.lengths == _stops(self._rows))]
+        if len(wrong := stops[self.tokens[stops - 1] != self._after[-1]]):
+            return (
+                f"a conversation stops at {name_token(*self.locate(wrong[0] - 1))} without {self._after[-1]}"
+            )
+        return None
+
     @cached_property
     def text_boundaries(self) -> Int64s:
         """Positions where a text or a frame token begins. The canonical mask does not apply across them."""
@@ -87,7 +120,9 @@ class FragmentBatch:
         if self._row_length:  # Packing cuts where a full row ends. Best fit gives such a piece its own row.
             at_edge |= self.lengths == self._row_length
             at_edge |= (self.offsets + self.lengths) % self._row_length == 0
-        starts, stops = np.flatnonzero(self.document_offsets), np.flatnonzero(at_edge | ~has_ending)
+        is_text = ~self.is_conversation  # Only the end of a batch cuts a conversation.
+        starts = np.flatnonzero(is_text & (self.document_offsets != 0))
+        stops = np.flatnonzero(is_text & (at_edge | ~has_ending))
         which = np.r_[starts, stops]
         is_stop = np.arange(len(which)) >= len(starts)
         within = np.where(is_stop, self.lengths[which] - 1, 0)
@@ -114,8 +149,14 @@ class FragmentBatch:
         holds = np.searchsorted(offsets, self.offsets) < np.searchsorted(offsets, self.offsets + self.lengths)
         narrowed = {"offset": self.offsets, "tokens": self.lengths, "document_offset": self.document_offsets}
         for at in np.flatnonzero(holds).tolist():
-            row = self._rows.slice(at, 1).to_pylist()[0] | {key: int(narrowed[key][at]) for key in narrowed}
-            yield Sample(row, _digest(self.tokens[self.starts[at] : self.stops[at]]))
+            whole, own = self._rows.slice(at, 1).to_pylist()[0], slice(self.starts[at], self.stops[at])
+            row, digest = whole | {key: int(narrowed[key][at]) for key in narrowed}, _digest(self.tokens[own])
+            if self._loss_mask is not None and self.is_conversation[at]:
+                yield ConversationSample(
+                    row, digest, whole["tokens"], _loss_digest(self._loss_mask[own], row)
+                )
+            else:
+                yield Sample(row, digest)
 
     def _has_ending(self) -> Flags:
         """Whether each fragment ends with the frame's ids. One that does not must continue elsewhere."""
@@ -125,9 +166,10 @@ class FragmentBatch:
         return has_ending
 
     def _positions_of(self, number: int) -> Int64s:
-        """Find each document's token of this number, if the batch holds it."""
+        """Find each framed document's token of this number, if the batch holds it."""
         within = number - self.document_offsets
-        positions: Int64s = (self.starts + within)[(within >= 0) & (within < self.lengths)]
+        is_held = (within >= 0) & (within < self.lengths) & ~self.is_conversation
+        positions: Int64s = (self.starts + within)[is_held]
         return positions
 
 
@@ -147,15 +189,15 @@ def fragment_batches(
     groups = checked_rows(shard, file, index, manifest)
     held, start = SCHEMA.empty_table(), 0
     cut_every = manifest.row_length if row_fill(manifest.recipe) == "full" else None
-    for tokens, contents, _ in chunks:
-        stop = start + len(tokens)
+    for chunk in chunks:
+        stop, contents = start + len(chunk.tokens), chunk.contents
         while (not held or _stops(held.slice(len(held) - 1))[0] < stop) and (group := next(groups, None)):
             held = concat([held, group])
         rows = held.slice(0, np.searchsorted(np.asarray(held["offset"]), stop))
         if contents and (at := _first_difference(contents, start, rows, cut_every)) is not None:
             raise shard.damaged(f"its documents and those of {file.name} differ at token {at:,}")
         if rows:
-            yield FragmentBatch(tokens, start, rows, manifest)
+            yield FragmentBatch(chunk, start, rows, manifest)
         held, start = held.slice(np.searchsorted(_stops(held), stop, "right")), stop
     for _ in groups:  # Any rows that are left reach past the shard's end, so checking them raises.
         pass
@@ -178,7 +220,7 @@ def checked_rows(
     shard: ListedFile, file: ListedFile, index: IndexRows, manifest: Manifest
 ) -> Iterator[pa.Table]:
     last_stop = 0
-    for rows in index.read(*SCHEMA.names):
+    for rows in index.read(*index_schema(manifest.has_loss_masks).names):
         for column, expected in {"shard": shard.name, "split": shard.record.split}.items():
             if others := set(pc.unique(rows[column]).to_pylist()) - {expected}:
                 raise file.damaged(f"it names the {column} {others.pop()}, not {expected}")
@@ -190,6 +232,9 @@ def checked_rows(
             "overlaps the one before": offsets < np.r_[last_stop, stops[:-1]],
             f"reaches past the end of {shard.name}": stops > (shard.record.tokens or 0),
         }
+        if manifest.has_loss_masks:
+            is_later_part = np.asarray(rows["document_offset"]) != 0
+            wrong["is only a part of a conversation"] = flags(rows[IS_CONVERSATION]) & is_later_part
         for fault, applies in wrong.items():
             if applies.any():
                 raise file.damaged(f"its row for token {offsets[applies.argmax()]:,} {fault}")
@@ -199,6 +244,11 @@ def checked_rows(
 
 def _stops(rows: pa.Table) -> Int64s:
     return np.asarray(pc.add(rows["offset"], rows["tokens"]))
+
+
+def _loss_digest(loss_mask: Flags, row: Json) -> bytes:
+    """A document's first token is left out. No model predicts it, and not every format stores its value."""
+    return hashlib.sha256(loss_mask[0 if row["document_offset"] else 1 :].tobytes()).digest()
 
 
 def _digest(tokens: Tokens) -> bytes:

@@ -21,6 +21,7 @@ from prep.shape.packing import row_fill
 from prep.verify.canonical_mask import ExcusedPairs, ForbiddenPair, StoredMask
 from prep.verify.files import Findings, check_file, open_checked
 from prep.verify.fragments import FragmentBatch, Sample, fragment_batches, name_token, source_names
+from prep.verify.loss_masks import with_loss_masks, wrong_loss_mask
 from prep.verify.text import indexed_documents, text_samples
 
 MOST_SUSPECTS_IN_A_SHARD = 4
@@ -56,6 +57,7 @@ class IndexTotals:
     last_fragment: tuple[int, int, int] = (-1, -1, -1)
     """Its shard, offset and document."""
     first_shard: float = math.inf
+    trained_tokens: int = 0
 
     def __add__(self, other: "IndexTotals") -> "IndexTotals":
         return IndexTotals(
@@ -64,6 +66,7 @@ class IndexTotals:
             max(self.highest_document, other.highest_document),
             max(self.last_fragment, other.last_fragment),
             min(self.first_shard, other.first_shard),
+            self.trained_tokens + other.trained_tokens,
         )
 
 
@@ -143,12 +146,14 @@ class _ShardCheck:
             for rows in indexed_documents(file, file.documents(format_), index_file, index, self._manifest):
                 self._results.samples += text_samples(rows, self._shard.sampled_offsets)
                 numbers = np.asarray(pc.index_in(rows["source"], pa.array(sources, pa.string())))
-                self._add_totals(numbers, *(np.asarray(rows[name]) for name in _TOTALED_COLUMNS))
+                columns = (np.asarray(rows[name]) for name in (*_TOTALED_COLUMNS, "tokens"))
+                self._add_totals(numbers, *columns)  # Every token of a text is trained.
 
     def _check_tokens(self, index: ShardIndex) -> None:
         index_file, unindexed = self._files[self._shard.index_name], self._shape.tokens
         with open_checked(self._files, self._shard.name) as file:
-            for batch in fragment_batches(file, self._scan(file), index_file, index, self._manifest):
+            chunks = with_loss_masks(self._files, self._shard.name, self._scan(file))
+            for batch in fragment_batches(file, chunks, index_file, index, self._manifest):
                 self._check_batch(batch)
                 unindexed -= len(batch.tokens)
         if unindexed and not self._manifest.padding_tokens:
@@ -172,15 +177,37 @@ class _ShardCheck:
         results, shard, split = self._results, self._shard, self._file.record.split or "train"
         if fault := batch.wrong_beginning():
             raise self._file.damaged(fault)
+        if self._manifest.has_loss_masks:
+            self._check_conversations(batch)
         suspects = np.fromiter(self._check_pairs(batch), np.int64)
         results.samples += batch.samples_at(np.union1d(shard.sampled_offsets, suspects))
         results.cut_ends.append(batch.cut_ends(shard.number, split))
         if self._verification.counts_ids and split == "train":
             results.unigram_counts += np.bincount(batch.tokens, minlength=self._id_limit)
-        self._add_totals(batch.sources, batch.offsets, batch.lengths, batch.documents, batch.document_offsets)
+        self._add_totals(
+            batch.sources,
+            batch.offsets,
+            batch.lengths,
+            batch.documents,
+            batch.document_offsets,
+            batch.trained,
+        )
+
+    def _check_conversations(self, batch: FragmentBatch) -> None:
+        format_ = self._files.token_format()
+        if format_.is_scanned_for_end_token and (fault := batch.unended_conversation()):
+            raise self._file.damaged(fault)
+        if fault := wrong_loss_mask(batch, format_.trains_first_token):
+            raise self._files[format_.loss_mask_file(self._shard.name) or self._shard.name].damaged(fault)
 
     def _add_totals(
-        self, sources: Int64s, offsets: Int64s, lengths: Int64s, documents: Int64s, document_offsets: Int64s
+        self,
+        sources: Int64s,
+        offsets: Int64s,
+        lengths: Int64s,
+        documents: Int64s,
+        document_offsets: Int64s,
+        trained: Int64s,
     ) -> None:
         for source in np.unique(sources).tolist():
             rows = np.flatnonzero(sources == source)
@@ -190,6 +217,7 @@ class _ShardCheck:
                 int(documents[rows].max()),
                 (self._shard.number, int(offsets[rows[-1]]), int(documents[rows[-1]])),
                 self._shard.number,
+                int(trained[rows].sum()),
             )
 
     def _check_pairs(self, batch: FragmentBatch) -> Iterator[int]:

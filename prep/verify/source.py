@@ -16,6 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep import storage
+from prep.arrays import Flags, from_binary, one_array
+from prep.encode.conversations import ConversationRules
 from prep.encode.documents import DocumentEncoder
 from prep.errors import JobError, UserError
 from prep.filenames import RUN
@@ -29,6 +31,7 @@ from prep.loader.tokenizer import stored_tokenizer
 from prep.output.manifest import Manifest
 from prep.output.stored_recipe import load_recipe
 from prep.recipe import SPLITS, Shuffle, Source
+from prep.records import LOSS_MASK
 from prep.runner import Runner
 from prep.sources import readers
 from prep.sources.blocks import cut_blocks
@@ -39,11 +42,13 @@ from prep.sources.selection import source_file
 from prep.threads import map_ahead
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.chat.origin import CONFIG
 from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.user_transform import GIVEN_IN_PYTHON
 from prep.verify.files import Findings
-from prep.verify.fragments import Sample, name_token
+from prep.verify.fragments import ConversationSample, Sample, name_token
+from prep.verify.loss_masks import difference
 
 LONGEST_TEXT_BYTES = 2 << 20
 """The reference tokenizer needs a hundred times a document's size in memory, or more."""
@@ -79,6 +84,9 @@ class SourceCheck:
         self._manifest, self._may_run_function = manifest, may_run_function
         self._inputs, self._findings = InputFiles(output_uri, manifest), Findings()
         self._tokenizer = stored_tokenizer(output_uri, manifest)
+        if manifest.has_loss_masks:  # The config holds the chat template.
+            config = bytes(storage.read(storage.join(output_uri, CONFIG)))
+            self._tokenizer = replace(self._tokenizer, files={CONFIG: config})
 
     def run(self, samples: Sequence[Sample], runner: Runner) -> Findings:
         compared, obstacles = set[tuple[str | None, int]](), list[str]()
@@ -133,7 +141,7 @@ class SourceCheck:
         wanted = [(file, {_place(sample) for sample in by_file[file]}) for file in by_file]
         for file, fetched in zip(by_file, runner.map(_fetch, shared, wanted), strict=True):
             for sample in by_file[file]:
-                yield sample, fetched.obstacle or self._compare(reading, sample, file, fetched)
+                yield sample, fetched.obstacle or self._compare(reading, pipeline, sample, file, fetched)
 
     def _against_shards(
         self, reading: _FirstReading, by_file: _ByFile
@@ -152,12 +160,15 @@ class SourceCheck:
             for file, now in zip(listed, found, strict=True):
                 for sample in by_file.get(file, ()):
                     stored = shards.document(now, sample.row["row"])
-                    if stored and sample.is_from(
-                        "", np.frombuffer(stored.table["ids"][0].as_py(), stored.dtype)
-                    ):
-                        yield sample, None
-                    else:
-                        yield sample, self._differs(sample, file, now.entry.version != file.version)
+                    what: str | None = "it"
+                    if stored:
+                        tokens = np.frombuffer(stored.table["ids"][0].as_py(), stored.dtype)
+                        loss_mask = _loss_mask_in(stored.table, "loss_mask")
+                        what = difference(sample, "", tokens, loss_mask, self._any_rules(None))
+                    yield (
+                        sample,
+                        what and self._differs(sample, file, now.entry.version != file.version, what),
+                    )
 
     def _pipeline(self, source: Source, tokenizer: TokenizerSpec) -> TransformPipeline:
         if given := [name for name in source.user_code if name.startswith(GIVEN_IN_PYTHON)]:
@@ -181,30 +192,55 @@ class SourceCheck:
         return ReferenceEngine(self._tokenizer.definition)
 
     def _compare(
-        self, reading: _FirstReading, sample: Sample, file: InputFile, fetched: _FetchedRows
+        self,
+        reading: _FirstReading,
+        pipeline: TransformPipeline,
+        sample: Sample,
+        file: InputFile,
+        fetched: _FetchedRows,
     ) -> str | None:
-        row = sample.row
+        what: str | None = "it"
         if _place(sample) in fetched.records:
             if (record := fetched.records[_place(sample)]) is None:
                 return f"Documents over {LONGEST_TEXT_BYTES >> 20} MiB are skipped."
             id_, text = (record[name][0].as_py() for name in ("id", "text"))
-            tokens = DocumentEncoder(reading.tokenizer, self._engine)(record).tokens
-            if id_ == row["id"] and sample.is_from(text or "", tokens):
-                return None
+            encoded = DocumentEncoder(reading.tokenizer, self._engine)(record)
+            if id_ == sample.row["id"]:
+                loss_mask = _loss_mask_in(encoded.records, LOSS_MASK)
+                rules = self._rules(pipeline, sample, file)
+                what = difference(sample, text or "", encoded.tokens, loss_mask, rules)
+        if not what:
+            return None
         if reading.is_decoded:
             return (
                 "Some differ from the original text, since they were decoded and may have been transformed."
             )
-        return self._differs(sample, file, fetched.is_modified)
+        return self._differs(sample, file, fetched.is_modified, what)
 
-    def _differs(self, sample: Sample, file: InputFile, is_modified: bool) -> str | None:
+    def _rules(self, pipeline: TransformPipeline, sample: Sample, file: InputFile) -> list[ConversationRules]:
+        """Return each way in which a conversation may have been cut or ended."""
+        manifest = self._manifest
+        if file.original is None:
+            return [ConversationRules.of(manifest.recipe, pipeline, self._tokenizer, manifest.row_length)]
+        length = sample.length if isinstance(sample, ConversationSample) else None
+        return self._any_rules(length if pipeline.cuts_too_long else None)
+
+    def _any_rules(self, cut_at: int | None) -> list[ConversationRules]:
+        """For tokens that were copied. The rows and the format that they had before are not recorded."""
+        return [ConversationRules(cut_at=cut_at, end=end) for end in (None, *self._tokenizer.after[-1:])]
+
+    def _differs(self, sample: Sample, file: InputFile, is_modified: bool, what: str) -> str | None:
         row = sample.row
         if is_modified:
             self._findings.warnings.append(f"{file.uri} has been modified, and no longer gives these tokens.")
             return "The source has been modified."
         token, origin = name_token(row["offset"], row["document"]), f"row {row['row']:,} of {row['file']}"
-        self._findings.blame(row["shard"], f"from {token} it is not what {origin} gives")
+        self._findings.blame(row["shard"], f"from {token} {what} is not what {origin} gives")
         return None
+
+
+def _loss_mask_in(record: pa.Table, name: str) -> Flags | None:
+    return from_binary(one_array(record[name]), np.dtype(np.bool_)) if name in record.column_names else None
 
 
 def _place(sample: Sample) -> _Place:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -51,6 +52,8 @@ def check_totals(verification: Verification, results: ShardResults) -> Findings:
     if findings.faults:
         return findings
     for fault in _wrong_counts(manifest, results, np.asarray(cuts.unmatched_starts["source"])):
+        findings.blame(MANIFEST, fault)
+    for fault in _wrong_trained_tokens(manifest, results):
         findings.blame(MANIFEST, fault)
     if verification.counts_ids:
         uri = verification.files[UNIGRAM_COUNTS].uri
@@ -173,6 +176,21 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
         yield f"it counts {kept:,} kept documents, and its sources {all_kept:,}"
     if read != (accounted := kept + sum(dropped.values())):
         yield f"it counts {read:,} documents read, but {accounted:,} kept or dropped"
+
+
+def _wrong_trained_tokens(manifest: Manifest, results: ShardResults) -> Iterator[str]:
+    if manifest.trained_tokens is None:
+        return
+    names = source_names(manifest)
+    stated = {None: manifest.trained_tokens} | {
+        name: source["trained_tokens"] for name, source in manifest.sources.items()
+    }
+    for name, split in product(stated, SPLITS):
+        sources = [names.index(name)] if name else range(len(names))
+        found = sum(results.totals.get((each, split), IndexTotals()).trained_tokens for each in sources)
+        if (count := stated[name].get(split, 0)) != found:
+            of = f" of {name}" if name else ""
+            yield f"it counts {count:,} trained {split} tokens{of}, and the loss masks {found:,}"
 
 
 def _wrong_validation(manifest: Manifest, source: str, indexed: IndexTotals) -> str | None:

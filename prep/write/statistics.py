@@ -1,12 +1,14 @@
 """Statistics that the write tasks gather for the report. They add up, and do not grow with the corpus."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from prep.arrays import Int64s, Tokens, offsets_of, one_array
+from prep.arrays import Flags, Int64s, Tokens, offsets_of, one_array
 from prep.fingerprint import random_ranks
 from prep.layout.shards import Shard
 from prep.output.manifest import Json
@@ -23,6 +25,16 @@ CANDIDATES = 256
 """More are looked at than kept, since a mixture may repeat a document."""
 TOKENS_IN_AN_EXCERPT = 200
 BYTES_IN_A_TEXT_EXCERPT = 800
+RUNS_IN_AN_EXCERPT, TOKENS_AT_A_RUNS_END = 7, 32
+
+
+class Run(NamedTuple):
+    """Tokens that are all trained, or all not. A long run loses its middle."""
+
+    is_trained: bool
+    head: list[int]
+    omitted: int
+    tail: list[int]
 
 
 class Excerpt(NamedTuple):
@@ -40,6 +52,8 @@ class Excerpt(NamedTuple):
     is_cut: bool
     text: str | None = None
     """In a text output, in place of the ids."""
+    runs: Sequence[Run] = ()
+    """With loss masks, in place of the ids. The beginning of a conversation may be all prompt."""
 
 
 def _nothing() -> Int64s:
@@ -67,12 +81,15 @@ class Statistics:
         self.excerpts = [each for group in groups.values() for each in list(group.values())[:EXCERPTS_KEPT]]
 
     def to_json(self) -> Json:
-        return vars(self) | {"excerpts": list(map(tuple, self.excerpts))}
+        return vars(self) | {
+            "excerpts": [(*each[:-1], list(map(tuple, each.runs))) for each in self.excerpts]
+        }
 
     @classmethod
     def from_json(cls, stored: Json) -> "Statistics":
         lengths, frequencies = (np.array(stored[name], np.int64) for name in ("lengths", "frequencies"))
         excerpts = [Excerpt(*each) for each in stored["excerpts"]]
+        excerpts = [each._replace(runs=[Run(*run) for run in each.runs] or ()) for each in excerpts]
         return cls(lengths, stored["longest"], frequencies, stored["sampled"], excerpts)
 
 
@@ -134,8 +151,26 @@ class ShardObserver:
                     whole = memoryview(piece.payloads[TEXT][at].as_buffer())
                     text = str(whole[:BYTES_IN_A_TEXT_EXCERPT], "utf-8", "ignore")  # A character may be cut.
                     is_cut = len(whole) > BYTES_IN_A_TEXT_EXCERPT
-                excerpts.append(Excerpt(int(ranks[row]), **place, ids=ids, is_cut=is_cut, text=text))
+                excerpt = Excerpt(int(ranks[row]), **place, ids=ids, is_cut=is_cut, text=text)
+                if piece.loss_mask is not None:
+                    own = slice(starts[at], starts[at] + segments.length[at])
+                    runs, is_cut = _runs(piece.tokens[own], piece.loss_mask[own])
+                    excerpt = excerpt._replace(ids=[], runs=runs, is_cut=is_cut)
+                excerpts.append(excerpt)
         return excerpts
+
+
+def _runs(tokens: Tokens, loss_mask: Flags) -> tuple[list[Run], bool]:
+    """Return a document's first runs, and whether it has more."""
+    changes = np.flatnonzero(np.diff(loss_mask))[:RUNS_IN_AN_EXCERPT] + 1
+    runs = []
+    for start, stop in list(pairwise([0, *changes.tolist(), len(tokens)]))[:RUNS_IN_AN_EXCERPT]:
+        ids, kept = tokens[start:stop], TOKENS_AT_A_RUNS_END
+        head, tail = (ids[:kept], ids[-kept:]) if len(ids) > 3 * kept else (ids, ids[:0])
+        runs.append(
+            Run(bool(loss_mask[start]), head.tolist(), len(ids) - len(head) - len(tail), tail.tolist())
+        )
+    return runs, len(changes) == RUNS_IN_AN_EXCERPT
 
 
 def length_bin(lengths: Int64s) -> Int64s:

@@ -4,7 +4,7 @@ import logging
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,9 +13,10 @@ from prep import storage
 from prep.errors import UserError
 from prep.filenames import CONTAMINATION, DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
 from prep.formats import FORMATS
+from prep.formats.format import Format, TokenFormat
 from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
-from prep.numerals import count, plural, size
+from prep.numerals import count, plural, share, size
 from prep.output.contamination import Contamination
 from prep.output.manifest import Json, Manifest, read_json
 from prep.parts.receipt import Counts
@@ -85,10 +86,17 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
                 split,
                 f"{plural(manifest.tokens(split), 'token')} in {plural(len(shards), 'shard')}: {names}",
             )
+    if manifest.trained_tokens is not None:
+        yield (
+            "trained",
+            _trained(manifest.trained_tokens, {split: manifest.tokens(split) for split in SPLITS}),
+        )
     yield "documents", _documents(manifest.documents)
     for name, source in manifest.sources.items():
         by_split = ", ".join(f"{tokens:,} in {split}" for split, tokens in source["tokens"].items())
         tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"
+        if manifest.has_loss_masks:
+            tokens += f"; trained: {_trained(source['trained_tokens'], source['tokens'])}"
         val_file = f"; validation: {source['val_file']}" if "val_file" in source else ""
         yield f"  {name}", f"{tokens}; documents: {_documents(source['documents'])}{val_file}"
     if manifest.row_length and manifest.ragged_rows:
@@ -113,22 +121,38 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
         yield "ignored", _some(ignored)
 
 
+def _trained(trained: Mapping[str, int], tokens: Mapping[str, int]) -> str:
+    counts = {split: trained.get(split, 0) for split in SPLITS if tokens.get(split)}
+    shown = (f"{n:,} ({share(n, tokens[split])}) of {split}" for split, n in counts.items())
+    return ", ".join(shown) or "none"
+
+
 def _stored_frame(output_uri: str, manifest: Manifest) -> str:
     try:
         decoder = Decoder.of(output_uri, manifest)
     except UserError:  # Reporting damage is the job of `verify`.
         decoder = None
-    return _frame(manifest.tokenizer["before"], manifest.tokenizer["after"], decoder)
+    with_conversations = FORMATS.get(manifest.format) if manifest.has_loss_masks else None
+    return _frame(manifest.tokenizer["before"], manifest.tokenizer["after"], decoder, with_conversations)
 
 
-def _frame(before: Sequence[int], after: Sequence[int], decoder: Decoder | None) -> str:
+def _frame(
+    before: Sequence[int], after: Sequence[int], decoder: Decoder | None, with_conversations: Format | None
+) -> str:
+    """`with_conversations` is the format, if the output holds any."""
+
     def named(id_: int) -> str:
         name = decoder and decoder.name(id_)
         return f"{name!r} ({id_})" if name else f"id {id_}"
 
     sides = {"before": before, "after": after}
     shown = [f"{' '.join(map(named, ids))} {side}" for side, ids in sides.items() if ids]
-    return f"{' and '.join(shown) or 'no token around'} each document"
+    frame = " and ".join(shown) or "no token around"
+    if not with_conversations:
+        return f"{frame} each document"
+    is_ended = isinstance(with_conversations, TokenFormat) and with_conversations.is_scanned_for_end_token
+    own = f"ends with {named(after[-1])}" if is_ended and after else "has only its template's tokens"
+    return f"a conversation {own}; {frame} any plain text"
 
 
 def _documents(documents: Json) -> str:
@@ -146,7 +170,9 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     for warning in estimate.warnings:
         log.warning(warning)
     say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
-    frame = _frame(job.tokenizer.before, job.tokenizer.after, Decoder(job.tokenizer.files[SAVED_TOKENIZER]))
+    decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
+    with_conversations = FORMATS[job.recipe.output.format] if job.has_loss_masks else None
+    frame = _frame(job.tokenizer.before, job.tokenizer.after, decoder, with_conversations)
     others = [*job.other_files, *([f"{DROPPED}/"] if job.lists_dropped else [])]
     say_table([("tokenizer", tokenizer), *expected, ("frame", frame), ("also", ", ".join(others))])
     if estimate.sources:

@@ -1,13 +1,17 @@
 """Prints messages, in such a way that a user's text cannot control the terminal."""
 
 import logging
+import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 MARGIN = "  │ "
 """Starts each line of a document, so that its text cannot be mistaken for a command's own output."""
+BRACKETS = "«»"
+"""Enclose highlighted text where there is no colour."""
+_BLACK_ON_GREEN, _PLAIN = "\x1b[30;42m", "\x1b[0m"
 
 
 def printable(text: str) -> str:
@@ -42,6 +46,23 @@ def say_grid(head: Sequence[str], rows: Sequence[Sequence[str]], words: int = 1)
 def say_quoted(text: str) -> None:
     for line in text.split("\n"):
         say(MARGIN + line.replace("\t", "    "))
+
+
+def has_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def say_highlighted(runs: Iterable[tuple[str, bool]]) -> None:
+    """Like `say_quoted`, for runs of text of which some are highlighted."""
+    if not has_colour():
+        say_quoted("".join(text.join(BRACKETS) if is_highlighted else text for text, is_highlighted in runs))
+        return
+    shown = ""
+    for text, is_highlighted in runs:
+        # A line end has no width, so it needs a sign to show its colour.
+        lines = printable(text.replace("\t", "    ").replace("\n", "↵\n")).split("\n")
+        shown += "\n".join(f"{_BLACK_ON_GREEN}{line}{_PLAIN}" if is_highlighted else line for line in lines)
+    print(MARGIN + shown.replace("\n", "\n" + MARGIN), flush=True)
 
 
 def on_one_line(text: str) -> str:
