@@ -168,7 +168,7 @@ class Caller:
         details = pc.if_else(is_new, after["detail"].cast(pa.string()), before["detail"])
         texts = after["text"].cast(pa.large_string())
         records = with_columns(records, ours | {"text": texts, "reason": reasons, "detail": details})
-        new = [name for name in after.column_names if name not in (*before.column_names, *ours)]
+        new = [name for name in after.column_names if name not in (*before.column_names, "text", *ours)]
         self._check_added(new)
         changes = _Changes(records, {}, {}, {})
         for at, columns in enumerate(after.select(new).to_pylist() if new else ()):
