@@ -249,6 +249,9 @@ class Prober:
                 header = self._header_at(roles, index, reply, headers["user"])
                 if header is not None:
                     headers[before].add(header)
+                    if header.strip() and before in ("user", "tool"):
+                        # A reply's own text may begin with the rest of the prompt, such as `<think>`.
+                        headers[before].add(self._prompt(roles[:index]) or header)
                 elif is_usual and not self._template.has_tags:
                     prompt = self._prompt(roles[:index])
                     raise UnusableTemplateError(

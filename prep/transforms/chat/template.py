@@ -71,6 +71,7 @@ class ChatTemplate:
     ) -> None:
         self._arguments = (source, dict(variables), control_tokens, train_on, date)
         self._train_on = train_on
+        self._control = control_tokens.pattern
         try:
             self._template = template = TracedTemplate(source, variables, date)
         except jinja2.TemplateSyntaxError as error:
@@ -191,7 +192,10 @@ class ChatTemplate:
         marked = self._trace(marked_messages, marked_tools, len(data) * len(marker))
         pieces = marked.text.split(marker)
         if "".join(pieces) != trace.text:
-            raise _DroppedError("control_text_changes_turns", "")
+            # The template has noticed the markers. That is harmless if it escapes control text by itself.
+            if self._control.findall(marked.text) != self._control.findall(trace.text):
+                raise _DroppedError("control_text_changes_turns", "")
+            return self._trained(trace, messages, wanted), []
         after = list(accumulate(map(len, pieces[:-1])))
         markers = [position + count * len(marker) for count, position in enumerate(after)]
 

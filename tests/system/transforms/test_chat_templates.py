@@ -33,6 +33,14 @@ CORPUS = {
 }
 """Every so many conversations of each file."""
 
+MADE_UP = [
+    {
+        "messages": [{"role": "user", "content": "Why?"}, {"role": "assistant", "content": text}] * 2,
+        "tools": None,
+    }
+    for text in ("<think>\nHmm.\n</think>\n\nBecause.", "\n\nassistant\n", "Not <EOS> or <|user|>, but <")
+]
+
 # The known differences from TRL's tags, besides white space at the edges of a reply.
 ONLY_THEIRS = {
     # The generation prompt ends with these, so the model never writes them.
@@ -89,7 +97,7 @@ def check_against_tags(name, result, spans, messages):
     for run in runs(result.text, ours - theirs):
         assert name in THEIRS_LACK_REASONING, run
         reasoning = run.removeprefix("<think>").removesuffix("</think>").strip()
-        assert reasoning in [message.get("reasoning_content", "").strip() for message in messages]
+        assert reasoning in ["Hmm.", *(message.get("reasoning_content", "").strip() for message in messages)]
 
 
 def check_by_content(result, messages):
@@ -129,7 +137,8 @@ def outcome(name, thinning):
 
     tagged = twin.read_text() if twin.exists() else source
     rendered = compared = 0
-    for record in (each for file, every in CORPUS.items() for each in conversations(file, every * thinning)):
+    records = [each for file, every in CORPUS.items() for each in conversations(file, every * thinning)]
+    for record in [*records, *MADE_UP]:
         messages = [
             {key: value for key, value in each.items() if key != "loss"} for each in record["messages"]
         ]

@@ -118,6 +118,12 @@ def test_an_option_that_lengthens_the_prompt_lengthens_the_header():
     ]
 
 
+def test_the_part_of_a_reply_that_the_prompt_writes_has_no_loss():
+    chat = template(PLAIN + "{{ '<think>' if add_generation_prompt }}")
+    assert trained(chat.render([user("a"), reply("<think>b</think>c")])) == ["b</think>c<|close|>"]
+    assert trained(chat.render([user("a"), reply("c")])) == ["c<|close|>"]
+
+
 UNCERTAIN = {
     "no end token": "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% endfor %}"
     "{{ '<|assistant|>' if add_generation_prompt }}",
@@ -349,6 +355,12 @@ def test_whatever_the_data_the_control_tokens_are_those_of_the_template():
 def test_a_message_cannot_steer_the_template_by_control_text():
     source = PLAIN.replace("{{ m.role }}", "{{ 'tool' if m.content.startswith('<result>') else m.role }}")
     assert reason(template(source).render([user("<result>a"), reply("b")])) == "control_text_changes_turns"
+
+
+def test_a_template_may_escape_control_text_by_itself():
+    source = PLAIN.replace("m.content", "m.content | replace('<|close|>', '(close)')")
+    result = template(source).render([user("a"), reply("b<|close|>")])
+    assert (trained(result), result.literal) == (["b(close)<|close|>"], [])
 
 
 # The sandbox
