@@ -3,6 +3,7 @@
 They lie in stored/vN, by format version, less `run.json` and the report. Never write them again.
 """
 
+import json
 import shutil
 
 import pytest
@@ -11,6 +12,8 @@ import prep
 from prep.formats import FORMATS
 from prep.output.manifest import FORMAT_VERSION
 from tests.support.jobs import byte_tokens, prepare, shardmill
+from tests.support.loss_masks import FORMATS as WITH_LOSS_MASKS
+from tests.support.loss_masks import as_stored, of_conversation, of_text
 from tests.support.material import ROOT
 from tests.support.text import TEXT_FORMATS, TOKEN_FORMATS
 
@@ -60,3 +63,23 @@ def test_it_verifies_loads_and_traces(folder):
 def test_its_command_finds_the_job_done(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "out")
     assert "already done" in prepare(SOURCE, copy, *SETTINGS, f"output.format={folder.name}").result.err
+
+
+@pytest.mark.parametrize("name", WITH_LOSS_MASKS)
+def test_its_loss_masks_verify_load_and_remix(name, tmp_path):
+    """Each is a mixture of conversations.jsonl and of the first two texts. All but olmo are packed."""
+    lines = (STORED / "conversations.jsonl").read_text().splitlines()
+    talks = [as_stored(of_conversation(json.loads(line)["messages"]), name) for line in lines]
+    texts = [of_text(DOCUMENTS["val"][0]), of_text(DOCUMENTS["train"][0])]
+
+    def documents_in(folder):
+        output = prep.open(folder)
+        pairs = zip(output.documents(), output.document_loss_masks(), strict=True)
+        return sorted(tuple(zip(*each, strict=True)) for each in pairs)
+
+    folder = STORED / "v4/loss_masks" / name
+    assert shardmill("verify", folder).code == 0
+    assert documents_in(folder) == sorted(talks + [as_stored(each, name) for each in texts])
+    remix = "execution.mode=inline", "output.format=trl", f"output.uri={tmp_path}"
+    assert shardmill("prepare", f"source.path={folder}", *remix).code == 0
+    assert documents_in(tmp_path) == sorted(talks + texts)
