@@ -48,11 +48,6 @@ def _resolved(source: ResolvedSource) -> ResolvedSource:
 
 def _check_columns(source: ResolvedSource, chat: PinnedChat) -> None:
     with naming_source(source.name):
-        if source.shards:
-            raise UserError(
-                f"source.path holds tokens, and {chat.key} needs messages. Tokens keep the loss masks that "
-                "they have: read them with source.transforms=[]."
-            )
         listed = source.settings.transforms
         if not all(each.is_built_in for each in listed[: [each.kind for each in listed].index("chat")]):
             return  # The user's code may make the columns.

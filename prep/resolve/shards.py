@@ -61,6 +61,11 @@ def _both_tokens_and_text(manifests: Sequence[SourceFile], text: SourceFile) -> 
 
 def _conflicts(request: Request, recipe: Recipe) -> Iterator[str]:
     source = request.source
+    if source.is_chat:
+        yield (
+            "source.path holds tokens, and chat needs messages. Tokens keep the loss masks that they have: "
+            "read them with source.transforms=[]."
+        )
     needing_text = {
         f"output.format={recipe.output.format}": bool(text_format(recipe.output)),
         "source.transforms": bool(source.transforms),

@@ -102,7 +102,8 @@ def select_fields(table: pa.Table, paths: FieldPaths) -> pa.Table:
             array.validate()
             array = pc.struct_field(array, [array.type.get_field_index(name)])
         selected = selected.append_column(key, array)
-    return selected
+    # Arrow loses count of a table's rows if it has no column, as when all the wanted ones are optional.
+    return selected if selected.num_columns else pa.table({"": pa.nulls(len(table))})
 
 
 def repeats_a_name(kind: pa.DataType) -> bool:

@@ -68,6 +68,8 @@ def missing_column(file: SourceFile, column: Column, present: Iterable[str], hin
     shown = ", ".join(repr(name[:100]) for name in names) or "none"
     is_filter = column.setting.startswith(("source.filter.", "source.transforms."))
     remedy = "=null to do without that filter" if is_filter else " to use one of them"
+    if column.kind == "text" and {"messages", "conversations", "instruction", "completion"} & set(names):
+        hint += " For conversations, set recipe=chat, or list chat in source.transforms."
     return UserError(
         f"{file.shown} has {'more than one' if names.count(column.name) > 1 else 'no'} column "
         f"{column.name!r}. Its columns are {shown}. Set {column.setting}{remedy}, "

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import shardmill
@@ -120,6 +121,7 @@ def test_a_row_for_each_conversation_whatever_its_columns_and_a_reason_for_each_
     reasons = {each["row"]: each["reason"] for each in listed}
     assert reasons == {2: "no_conversation", 3: "no_trained_tokens", 4: "has_media", 5: "unknown_role"}
     assert json.loads(listed[-1]["text"]) == records[5]
+    assert jobs.shardmill("verify", output.folder).code == 0
 
 
 def test_every_file_format_and_python_give_the_same_tool_calls(job, tmp_path):
@@ -172,6 +174,7 @@ def test_an_images_bytes_are_media_and_no_fault(job, tmp_path):
         ([*PLAIN * 200, {"prompt": "Q", "chosen": "A", "rejected": "B"}], [], "line 201: it is a preference"),
         ([{"messages": dialogue("Q")}], [], "no_trained_tokens"),
         (PLAIN, ["chat.template=missing.jinja"], "there is no file"),
+        (PLAIN, ["source.transforms=[pii]"], "list chat in source.transforms"),
         (PLAIN, ["chat.date=soon"], "YYYY-MM-DD"),
         (PLAIN, ["source.text_column=log"], "chat.column=log"),
         (PLAIN, [f"tokenizer.name={jobs.byte_tokenizer()}"], "has no chat template"),
@@ -179,6 +182,13 @@ def test_an_images_bytes_are_media_and_no_fault(job, tmp_path):
 )
 def test_refusals_name_the_cause(job, records, overrides, words):
     assert words in job.refusal(records, *overrides)
+
+
+@pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])
+def test_a_table_with_none_of_the_columns_is_refused_beside_one_that_has_them(job, tmp_path, write):
+    write_jsonl(tmp_path / "in/a.jsonl", PLAIN)
+    write(pa.table({"title": ["T"]}), tmp_path / f"in/b.{'parquet' if write is pq.write_table else 'arrow'}")
+    assert "no conversations. Its columns are 'title'" in job.refusal(tmp_path / "in")
 
 
 def test_the_template_is_chosen_as_transformers_and_its_processors_do(job, tmp_path):
@@ -207,6 +217,7 @@ def test_the_users_template_is_stored_by_its_content_and_gets_the_date_and_the_v
     moved = path.rename(tmp_path / "moved.jinja")
     assert job(source, f"chat.template={moved}", *options).hashes() == output.hashes()
     moved.unlink()
+    assert "2 of 2 sampled documents" in jobs.shardmill("verify", output.folder).out
 
 
 def test_a_records_variables_cannot_forge_a_turn_and_what_a_template_ignores_is_counted(job):
