@@ -12,6 +12,7 @@ STEP_TITLES = {
     "shuffle": "Shuffling",
     "after": "Comparing with earlier outputs",
     "dedup": "Finding duplicates",
+    "repositories": "Joining repositories",
     "mix": "Mixing",
     "pack": "Packing",
     "plan": "Planning",

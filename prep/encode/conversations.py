@@ -18,7 +18,7 @@ from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.pipeline import TransformPipeline
 
 REASONS = {
-    "control_token_in_text": "This tokenizer gives a control id for a message's text, even as ordinary text",
+    "control_token_in_text": "This tokenizer gives a control id for a text, even as ordinary text",
     "longer_than_row": "The conversation does not fit a row of pack.length",
     "no_trained_tokens": "No token of the conversation has loss",
 }

@@ -23,6 +23,7 @@ from prep.arrays import (
 )
 from prep.encode.conversations import REASONS as CONVERSATION_REASONS
 from prep.encode.conversations import ConversationRules, markup_of
+from prep.encode.fim import FimEncoder
 from prep.loader.frames import FrameIds
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
@@ -40,7 +41,9 @@ from prep.records import (
     notes_of,
 )
 from prep.tokenizer.engine import Encoded, Engine, renumbering
+from prep.tokenizer.markup import UNESCAPED
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.code.fim import ResolvedFim
 from prep.transforms.template import PIECES
 
 REASONS = {
@@ -81,6 +84,7 @@ class DocumentEncoder:
     bounds: Filter = field(default_factory=Filter)
     """Its `min_tokens` and `max_tokens` apply here. They count the frame, as the index does."""
     conversations: ConversationRules = field(default_factory=ConversationRules)
+    fim: ResolvedFim | None = None
 
     def __call__(self, records: pa.Table) -> EncodedRecords:
         """Encode the records that the transforms have kept."""
@@ -92,6 +96,10 @@ class DocumentEncoder:
                 encoded = self.engine.encode_markup(markup_of(documents))
                 ids, loss_masks, failures, notes = self.conversations.apply(encoded, dtype)
                 payloads = {IDS: ids, LOSS_MASK: loss_masks}
+            elif self.fim:
+                encoded, payloads = FimEncoder(self.fim, self.engine)(documents)
+                payloads[IDS], notes = self._frame(encoded), dict(encoded.notes)
+                failures = {"control_token_in_text": notes.pop(UNESCAPED, np.zeros_like(kept)) > 0}
             else:
                 encoded = self._encode(texts, documents[PIECES] if PIECES in records.column_names else None)
                 payloads, failures, notes = {IDS: self._frame(encoded)}, {}, dict(encoded.notes)

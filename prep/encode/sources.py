@@ -81,7 +81,8 @@ class TextSource:
 
     def load_encoder(self, load_engine: LoadEngine) -> Encode:
         engine = load_engine(self.tokenizer.definition, self.engine)
-        return DocumentEncoder(self.tokenizer, engine, self.pipeline.source.filter, self.conversations)
+        bounds = self.pipeline.source.filter
+        return DocumentEncoder(self.tokenizer, engine, bounds, self.conversations, self.pipeline.fim)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from prep.encode.blocks import estimate_parts
 from prep.formats import text_format
 from prep.parts.volume import Usage, Volume
-from prep.recipe import SPLITS, SplitName
+from prep.recipe import SPLITS, Shuffle, SplitName
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 from prep.runner import DEFAULT_THREADS, allowed_cpus
@@ -61,9 +61,10 @@ class ScratchEstimate:
                 block_weights, wanted, source.settings.block_bytes, self._blocks_at_once(source)
             )
         )
-        stream, shuffled = estimate_shuffle(
-            self._job.recipe.shuffle, stream, wanted_tokens, self._blocks_at_once(source)
-        )
+        shuffle = Shuffle("global") if source.repositories else self._job.recipe.shuffle
+        stream, shuffled = estimate_shuffle(shuffle, stream, wanted_tokens, self._blocks_at_once(source))
+        if source.repositories:  # Joining the files copies their tokens once more.
+            shuffled = shuffled.then(Usage.of(stream.first_parts(wanted_tokens).bytes))
         self._room = self._room.then(Usage.of(encoded.bytes)).then(shuffled)
         if self._filter:
             # Each part has its table twice: with the signatures, which the sample has, and without.

@@ -18,9 +18,15 @@ class SplitAllocator:
     """A split or a budget ends at its exact token if `may_cut`, and otherwise with that token's document."""
 
     def __init__(
-        self, rule: SplitRule, budget: Budget, load_records: LoadRecords, may_cut: bool = True
+        self,
+        rule: SplitRule,
+        budget: Budget,
+        load_records: LoadRecords,
+        may_cut: bool = True,
+        may_share: bool = True,
     ) -> None:
-        self.may_cut = may_cut
+        """Without `may_share`, a budget may still cut a document, but no document is in both splits."""
+        self.may_cut, self._may_share = may_cut, may_cut and may_share
         self._rule, self._budget, self._load_records = rule, budget, load_records
         self.counts = Counts()
         self.spans: dict[SplitName, list[Span]] = {"val": [], "train": []}
@@ -59,7 +65,7 @@ class SplitAllocator:
     def _route(self, receipt: Receipt) -> dict[SplitName, Span]:
         routed = self._rule.route(receipt, self.counts.documents, self.tokens["val"])
         val, train = routed["val"], routed["train"]
-        if self.may_cut or not (self._rule.cuts_a_document and val.tokens and train.tokens):
+        if self._may_share or not (self._rule.cuts_a_document and val.tokens and train.tokens):
             return routed
         val = val.to_document_end(self._load_records(receipt.part))
         return {"val": val, "train": replace(train, start=val.stop)}

@@ -26,6 +26,7 @@ NOTES = {
     "truncated_pages": "{} of the documents come from pages that the crawler did not store to their end.",
     "control_ids_in_text": "The tokenizer gave {} control ids for text that contains them.",
     "bytes_without_token": "The tokenizer has no token for {} bytes of the text, and dropped them.",
+    "fim_holes": "{} holes were cut, to fill in the middle.",
     "values_as_strings": "{} values of the other columns have no type in this format, and became strings.",
     "non_finite_numbers": "{} numbers of the other columns are NaN or infinite, and became null. "
     "output.format=text_parquet keeps them.",

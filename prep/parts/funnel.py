@@ -26,6 +26,7 @@ LISTED_TEXT = f"{PAYLOAD_PREFIX}listed_text"
 """The whole text of each record that `output.dropped` may list."""
 
 READ, TOKENIZE, AFTER, DEDUP, BUDGET, PACK = "read", "tokenize", "after", "dedup", "budget", "pack"
+REPOSITORIES = "repositories"
 """The steps before and after a source's transforms."""
 EXAMPLES = 3
 EXCERPT_BYTES = 600

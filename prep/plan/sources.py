@@ -14,7 +14,7 @@ from prep.layout.allocator import SplitAllocator
 from prep.layout.head import Head, find_head
 from prep.layout.splits import NoSplit, SplitRule, split_rule
 from prep.output.dropped import SAMPLE_SIZE
-from prep.parts.funnel import AFTER, DEDUP
+from prep.parts.funnel import AFTER, DEDUP, REPOSITORIES
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
@@ -25,6 +25,7 @@ from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.after import UsedDocuments
 from prep.shape.dedup import corpus_filter
 from prep.shape.filtering import CorpusFilter, SourceParts, filtered
+from prep.shape.repositories import RepositoryJoiner, RepositoryLayout, sorted_by_repository
 from prep.shape.shuffle import shuffled
 
 REASONS = {"over_budget": "The budget was already full", "partial_row": "In a split's last, partial row"}
@@ -81,7 +82,7 @@ class SourcePlanner:
     @contextmanager
     def _working_on(self, source: ResolvedSource) -> Iterator[None]:
         progress = self._work.progress
-        before = {step: progress.seconds_in(step) for step in (AFTER, DEDUP)}
+        before = {step: progress.seconds_in(step) for step in (AFTER, DEDUP, REPOSITORIES)}
         with naming_source(source.name):
             yield
         progress.add_to_funnel(
@@ -101,9 +102,14 @@ class SourcePlanner:
         kept = self._filtered(stream, stream.source.rule, lambda: most - given, None)
         with stream.rewinding(), closing(counting(kept)) as receipts:
             head = find_head(receipts, most, self._work.records)
-        for each in self._filters:
-            each.end_source(head.records_in_last_part)
+        self._end_source(stream, head.records_in_last_part)
         return head
+
+    def _end_source(self, stream: "_SourceReceipts", records_used: int) -> None:
+        """A filter counts from the last part that it gave, and a joiner takes parts ahead of the budget."""
+        ahead = stream.joiner.records_ahead if stream.joiner else 0
+        for each in self._filters:
+            each.end_source(records_used - ahead)
 
     def _filtered(
         self,
@@ -112,13 +118,13 @@ class SourcePlanner:
         tokens_wanted: Callable[[], float],
         head_records: int | None,
     ) -> Generator[Receipt]:
-        if not self._filters:
+        if not (filters := [*self._filters, stream.joiner] if stream.joiner else self._filters):
             return stream.going_on()
         source, first_rows = stream.source, stream.origins.first_rows
         parts = SourceParts(
             source.name, source.input.files, stream.going_on, rule, tokens_wanted, first_rows, head_records
         )
-        return filtered(self._work, parts, self._filters)
+        return filtered(self._work, parts, filters)
 
     def _take(self, stream: "_SourceReceipts", may_cut: bool) -> SourceResult:
         source, origins, trail = stream.source, stream.origins, stream.trail
@@ -126,14 +132,13 @@ class SourcePlanner:
         if stream.head and source.has_fixed_validation:
             rule = split_rule(replace(rule.settings, val_tokens=Count(stream.head.tokens)))
             budget = budget if source.trains else Budget(tokens=Count(stream.head.tokens))
-        allocator = SplitAllocator(rule, budget, self._work.records, may_cut)
+        allocator = SplitAllocator(rule, budget, self._work.records, may_cut, may_share=not stream.joiner)
         with self._working_on(source):
             if source.trains or not stream.head or stream.head.tokens:  # A budget of 0 would be no limit.
                 head_records = stream.head.records if stream.head else 0
                 receipts = self._filtered(stream, rule, allocator.tokens_wanted, head_records)
                 last = _fill(allocator, receipts, origins, trail)
-                for each in self._filters:
-                    each.end_source(last.records)
+                self._end_source(stream, last.records)
             stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._dropped])
             trail.number_rows(origins.first_row)
             skips = origins.skips(allocator.counts)
@@ -142,13 +147,15 @@ class SourcePlanner:
 
 
 class _SourceReceipts:
-    """One source's receipts, after any global shuffle. Its start can be read twice."""
+    """One source's receipts, after any global shuffle or sort by repository. Its start can be read twice."""
 
     def __init__(self, source: ResolvedSource, encode: Resumable, shuffle: Shuffle, work: Workspace) -> None:
         self.source, self._encode, self._shuffle, self._work = source, encode, shuffle, work
         self.origins, self.trail = Origins(source.settings, source.blocks, work), Trail()
         self.head: Head | None = None
         """Its validation, once a first reading has found that."""
+        self.joiner = RepositoryJoiner(RepositoryLayout(fim)) if (fim := source.repositories) else None
+        self._is_reordered = shuffle.mode == "global" or bool(self.joiner)
         self._unread = deque[Receipt]()
         self._recorded: deque[Receipt] | None = None
         self._last: Receipt | None = None
@@ -177,7 +184,7 @@ class _SourceReceipts:
         self._unread, self._recorded = recorded, None
 
     def _unseen(self) -> Generator[Receipt]:
-        if self._shuffle.mode != "global":
+        if not self._is_reordered:
             yield from self._encode(self._last)
             return
         for receipt in self._in_new_order:  # Unlike `yield from`, this leaves it open.
@@ -187,12 +194,15 @@ class _SourceReceipts:
     def _shuffled(self) -> Generator[Receipt]:
         _fill(self._everything, self._encode(None), self.origins, self.trail)
         seed = ("global", self._shuffle.seed, self.source.name)
+        reorder = shuffled
+        if fim := self.source.repositories:
+            reorder = partial(sorted_by_repository, most_tokens=fim.max_document_tokens)
         for home in SPLITS:  # A separate validation input is shuffled by itself.
-            yield from shuffled(self._work, self._everything.spans.pop(home), seed, self.source.rule, home)
+            yield from reorder(self._work, self._everything.spans.pop(home), seed, self.source.rule, home)
 
     def count_the_rest(self, taken: Counts, most_listed: float) -> None:
         """A global shuffle has read the whole source, so add what the budget has left to the counts."""
-        if self._shuffle.mode != "global" or not self.source.blocks:
+        if not self._is_reordered or not self.source.blocks:
             return
         read = self._everything.counts
         taken.add(Counts(dropped=read.dropped + Counter(over_budget=read.documents - taken.records)))

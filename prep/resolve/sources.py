@@ -18,6 +18,8 @@ from prep.sources.blocks import Block, cut_blocks
 from prep.sources.discover import OutputFinder, ShardFinder
 from prep.sources.pin import Input, check_files, pin_input
 from prep.transforms import Transform
+from prep.transforms.code.columns import with_code_columns
+from prep.transforms.code.fim import ResolvedFim, joins_repositories
 from prep.transforms.crawl.extract import with_extraction
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.text_payloads import TextPayloads
@@ -55,6 +57,11 @@ class ResolvedSource:
         """Of another tool's shards, this is known only once they have been opened with their tokenizer."""
         return self.pipeline.sets_loss_mask or bool(self.shards and self.shards.has_loss_masks)
 
+    @property
+    def repositories(self) -> ResolvedFim | None:
+        """Its `fim`, if that joins the files of each repository."""
+        return fim if (fim := self.pipeline.fim) and fim.repositories else None
+
     def with_signatures(self, more: Sequence[Transform]) -> "ResolvedSource":
         new = (each for each in more if each not in self.signatures)
         return replace(self, signatures=(*self.signatures, *new))
@@ -79,10 +86,12 @@ def resolve_sources(
     def resolve(name: str | None, source: Source, split: Split, budget: Budget) -> ResolvedSource:
         rule = split_rule(split)
         with naming_source(name):
-            payloads = [TextPayloads.of(source, as_text)] if as_text else []
-            pipeline = TransformPipeline.of(source, last=[*rule.transforms, *payloads])
+            last = [*rule.transforms, *([TextPayloads.of(source, as_text)] if as_text else [])]
+            pipeline = TransformPipeline.of(source, last)
             pinned = pin_input(source, find_outputs, find_shards)
             pinned, shards = shards_among(pinned, name, pipeline.request, recipe, rule)
+            if (with_columns := with_code_columns(source, pinned.files)) != source:
+                source, pipeline = with_columns, TransformPipeline.of(with_columns, last)
             if rule.makes_validation and any(file.split == "val" for file in pinned.files):
                 raise UserError(
                     f"source.path is a text output that has validation, and split.mode={split.mode} would "
@@ -90,9 +99,10 @@ def resolve_sources(
                 )
             formats = check_files(pinned.files, pipeline.request)
             if (extracting := with_extraction(source, formats)) is not source:
-                pipeline = TransformPipeline.of(extracting, last=rule.transforms)
+                pipeline = TransformPipeline.of(extracting, last)
         blocks = cut_blocks(pinned.files, source.block_bytes, recipe.shuffle)
-        may_stop_early = bool(budget.tokens or budget.train_tokens) and recipe.shuffle.mode != "global"
+        reads_all = recipe.shuffle.mode == "global" or any(map(joins_repositories, source.transforms))
+        may_stop_early = bool(budget.tokens or budget.train_tokens) and not reads_all
         return ResolvedSource(
             name, pinned, blocks, pipeline, rule, budget, 1, may_stop_early, signatures, shards=shards
         )

@@ -24,19 +24,20 @@ from prep.output.lease import Lease
 from prep.output.manifest import Manifest, read_json
 from prep.output.names import ShardNames
 from prep.output.trainers import Outline, check_trainers, unsuitable_settings
-from prep.parts.funnel import AFTER, BUDGET, DEDUP, PACK
+from prep.parts.funnel import AFTER, BUDGET, DEDUP, PACK, REPOSITORIES
 from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
 from prep.parts.workspace import Workspace
 from prep.recipe import Execution, Recipe, SplitName
 from prep.resolve.checks import check_recipe
+from prep.resolve.code import check_code
 from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
 from prep.resolve.loss_masks import check_loss_masks, with_olmos_names
 from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
-from prep.shape.after import UsedDocuments, with_the_jobs_ids
+from prep.shape.after import UsedDocuments, lacks_the_jobs_holes, with_the_jobs_ids
 from prep.shape.dedup import corpus_filter
 from prep.shape.earlier import UsedOutput
 from prep.shape.packing import PACKERS, row_fill
@@ -72,7 +73,7 @@ class Job:
 
     @cached_property
     def engine(self) -> EnginePlan:
-        markup = any(source.pipeline.sets_loss_mask for source in self.sources)
+        markup = any(each.pipeline.sets_loss_mask or each.pipeline.fim for each in self.sources)
         plan = prepare_engine(self.tokenizer.definition, self.execution.engine, markup=markup)
         if plan.reason:
             log.warning("%s The reference engine encodes instead: as exact, but far slower.", plan.reason)
@@ -107,6 +108,7 @@ class Job:
         applies = {
             AFTER: bool(self.earlier),
             DEDUP: bool(corpus_filter(self.recipe.dedup)),
+            REPOSITORIES: bool(source.repositories),
             BUDGET: bool(source.budget.tokens or source.budget.train_tokens),
             PACK: PACKERS[self.recipe.pack.mode].drops_documents,
         }
@@ -180,7 +182,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     if has_loss_masks := any(source.has_conversations for source in sources):
         check_loss_masks(recipe, sources, tokenizer, earlier)
         recipe = with_olmos_names(recipe)
-    if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier):
+    if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier) or any(
+        lacks_the_jobs_holes(each, recipe) for each in earlier
+    ):
         warn_of_normalized_text(earlier, sources)
         # A signature also tells a source of tokens to decode them, which its parts' names must know by now.
         sources = [source.with_signatures([TextHash()]) for source in sources]
@@ -192,6 +196,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     for warning in unsuitable_settings(execution.trainers, outline):
         log.warning(warning)
     sources = [_told_of_tokenizer(source, tokenizer) for source in sources]
+    check_code(recipe, sources, tokenizer, earlier)
     check_shard_settings(recipe, sources, dtype, output.uri)
     if mask_size := _mask_size(recipe, tokenizer):
         check_mask_fits(mask_size, output.uri, scratch.uri)

@@ -39,6 +39,7 @@ from prep.shape.used_keys import Comparison, KeySender, UsedDropper
 from prep.tokenizer.load import prepare_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
+from prep.transforms.code.fim import fim_entries
 from prep.transforms.hashes import MinHash
 
 REASONS = {USED_BEFORE: "An earlier output holds it"}
@@ -67,8 +68,9 @@ class UsedDocuments(CorpusFilter):
         for output in (each for each in outputs if not each.holds_text):
             key = output.tokenizer_key
             if output in comparable:
-                own = IdKeys(key, tokenizer.special_text == "control", cuts[key])
-                continue
+                own = IdKeys(key, tokenizer.special_text == "control", cuts[key], are_stored=True)
+                if not lacks_the_jobs_holes(output, recipe):
+                    continue
             definition = stored_tokenizer(output.uri, output.manifest).definition
             if (plan := prepare_engine(definition, engine)).reason:
                 log.warning(
@@ -168,6 +170,11 @@ def with_the_jobs_ids(
         and (output.tokenizer_key, output.manifest.recipe.tokenizer.special_text)
         == (key, tokenizer.special_text)
     ]
+
+
+def lacks_the_jobs_holes(output: UsedOutput, recipe: Recipe) -> bool:
+    """Whether it may hold a file whole that the job rearranges. Plain ids are then compared too."""
+    return bool(fim_entries(recipe)) and len(fim_entries(output.manifest.recipe)) < len(output.sources)
 
 
 def _control_settings(output: UsedOutput) -> list[bool]:

@@ -28,10 +28,12 @@ class IdKeys:
     control: bool
     """Whether the text of a special token gets that token's id."""
     cuts: Sequence[CutDocument]
+    are_stored: bool = False
+    """Whether the ids are those in the job's parts, and not made from the text."""
 
     @property
     def names(self) -> list[str]:
-        prefix = f"{KEY_PREFIX}after:{fingerprint(self.tokenizer_key, self.control)[:8]}"
+        prefix = f"{KEY_PREFIX}after:{fingerprint(self.tokenizer_key, self.control, self.are_stored)[:8]}"
         return [f"{prefix}:{name}" for name in ("high", "low", "pieces")]
 
     def added_to(self, records: pa.Table, ids: DocumentIds) -> pa.Table:

@@ -35,6 +35,8 @@ KINDS: dict[str, str] = {
     "fineweb_quality": "prep.transforms.quality.fineweb_quality:FineWebQuality",
     # Fine-tuning
     "chat": "prep.transforms.chat.transform:Chat",
+    # Code
+    "fim": "prep.transforms.code.fim:Fim",
     # Models
     "classifier": "prep.transforms.classifier.transform:Classifier",
 }

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from prep.arrays import flags, with_columns
 from prep.errors import UserError
-from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, TOKENIZE
+from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, REPOSITORIES, TOKENIZE
 from prep.recipe import Filter, Source, Template
 from prep.records import (
     FIXED_COLUMNS,
@@ -34,8 +34,9 @@ from prep.transforms import Transform, in_turn
 from prep.transforms.built_in import BuiltInEntry, MarkupWriter
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer, service_for
+from prep.transforms.code.fim import ResolvedFim, joins_repositories
 from prep.transforms.filters import ColumnFilter, TextFilter
-from prep.transforms.hashes import COMPARED
+from prep.transforms.hashes import COMPARED, TextHash
 from prep.transforms.normalize import Normalizer
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
 from prep.transforms.tracing import Tracer
@@ -54,6 +55,7 @@ OWN_STEPS = {
     TOKENIZE,
     AFTER,
     DEDUP,
+    REPOSITORIES,
     BUDGET,
     PACK,
 }
@@ -86,6 +88,8 @@ class TransformPipeline:
             normalizer = Normalizer(normalize, None if templates.is_plain or listed else templates).pin()
             transforms += [normalizer, text_filter]
             normalize = normalizer.settings
+        if any(map(joins_repositories, source.transforms)):
+            last = [TextHash(), *last]  # It orders the files that have the same path.
         pinned = replace(source, normalize=normalize, transforms=tuple(each.settings for each in listed))
         pipeline = cls(pinned, (*transforms, *(each.pin() for each in dict.fromkeys(last))))
         pipeline._check_markup()
@@ -115,6 +119,12 @@ class TransformPipeline:
     @property
     def cuts_too_long(self) -> bool:
         return any(each.cuts_too_long for each in self._markup_writers.values())
+
+    @property
+    def fim(self) -> ResolvedFim | None:
+        """It is known only after `with_tokenizer`."""
+        pinned = (each.pinned for each in self.transforms if isinstance(each, BuiltInEntry))
+        return next((each for each in pinned if isinstance(each, ResolvedFim)), None)
 
     def with_tokenizer(self, tokenizer: TokenizerSpec) -> "TransformPipeline":
         """Tell the transforms of the job's tokenizer. What they take from it goes into their hashes."""

@@ -5,8 +5,8 @@ batch need nothing from the batch before, and `totals` matches up the cut ends a
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,8 @@ from prep.output.index import IS_CONVERSATION, SCHEMA, index_schema
 from prep.output.manifest import Json, Manifest
 from prep.shape.packing import row_fill
 
+TOKENS_OF_A_START = 2048
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -28,6 +30,8 @@ class Sample:
     row: Json
     """The index's row, narrowed to the fragment."""
     digest: bytes
+    start: Sequence[int] = field(default=(), kw_only=True)
+    """Its first tokens. Of a repository, only the first file can be compared."""
 
     def is_from(self, text: str, tokens: Tokens) -> bool:
         return _digest(tokens[self.row["document_offset"] :][: self.row["tokens"]]) == self.digest
@@ -156,7 +160,7 @@ class FragmentBatch:
                     row, digest, whole["tokens"], _loss_digest(self._loss_mask[own], row)
                 )
             else:
-                yield Sample(row, digest)
+                yield Sample(row, digest, start=self.tokens[own][:TOKENS_OF_A_START].tolist())
 
     def _has_ending(self) -> Flags:
         """Whether each fragment ends with the frame's ids. One that does not must continue elsewhere."""

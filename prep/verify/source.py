@@ -33,6 +33,7 @@ from prep.output.stored_recipe import load_recipe
 from prep.recipe import SPLITS, Shuffle, Source
 from prep.records import LOSS_MASK
 from prep.runner import Runner
+from prep.shape.repositories import RepositoryLayout
 from prep.sources import readers
 from prep.sources.blocks import cut_blocks
 from prep.sources.files import Slice, SourceFile
@@ -204,8 +205,17 @@ class SourceCheck:
             if (record := fetched.records[_place(sample)]) is None:
                 return f"Documents over {LONGEST_TEXT_BYTES >> 20} MiB are skipped."
             id_, text = (record[name][0].as_py() for name in ("id", "text"))
-            encoded = DocumentEncoder(reading.tokenizer, self._engine)(record)
-            if id_ == sample.row["id"]:
+            encoded = DocumentEncoder(reading.tokenizer, self._engine, fim=pipeline.fim)(record)
+            if (fim := pipeline.fim) and fim.repositories and len(encoded.tokens):
+                starts = RepositoryLayout(fim).possible_starts(encoded.records, encoded.dtype)
+                overlaps = [
+                    each[sample.row["document_offset"] :][: len(sample.start)].tolist() for each in starts
+                ]
+                if not all(overlaps):
+                    return "Of a repository, only the first file is compared."
+                if id_ == sample.row["id"] and any(each == sample.start[: len(each)] for each in overlaps):
+                    what = None
+            elif id_ == sample.row["id"]:
                 loss_mask = _loss_mask_in(encoded.records, LOSS_MASK)
                 rules = self._rules(pipeline, sample, file)
                 what = difference(sample, text or "", encoded.tokens, loss_mask, rules)

@@ -91,7 +91,7 @@ def _translate(override: str, is_sweep: bool) -> str:
     elif get_origin(hints[0]) is tuple and _is_list(value):
         lists = _LIST.findall(value) if is_sweep else [value[1:-1]]
         value = ",".join(f"[{','.join(map(_text, _ITEM.findall(items)))}]" for items in lists)
-    elif get_origin(hints[0]) is tuple or str in hints:
+    elif get_origin(hints[0]) is tuple or str in hints or value.startswith("<"):  # A token, in an option.
         items = _ITEM.findall(value) if is_sweep else [value]
         value = ",".join(item if int in hints and item.isdecimal() else _text(item) for item in items)
     elif not is_sweep and _THOUSANDS.fullmatch(value):

@@ -23,6 +23,7 @@ from tokenizers import Tokenizer
 
 from tests.support import classifiers, fasttext_models, warcs
 from tests.support.cluster import running_cluster
+from tests.support.code import PACKAGES, QWEN, library_files
 from tests.support.hub import TOKEN, Hub
 from tests.support.inputs import write
 from tests.support.jobs import Output, prose, write_jsonl, write_parquet
@@ -453,6 +454,25 @@ def test_chat(reader, hub):
     assert pq.read_table(reader.folder / "out/chat/train_000.parquet").num_rows == 9
     (lengths,) = pq.read_table(reader.folder / "out/packed/train_000.parquet")["seq_lengths"].to_pylist()
     assert len(lengths) == 9
+
+
+def test_code(reader, hub):
+    model = "Qwen/Qwen2.5-Coder-1.5B"
+    files = {name: hub_file(GPT2, name).read_bytes() for name in ("tokenizer.json", "tokenizer_config.json")}
+    tokenizer = Tokenizer.from_buffer(files["tokenizer.json"])
+    tokenizer.add_tokens([*QWEN, "<|repo_name|>", "<|file_sep|>"])
+    hub.add(model, files | {"tokenizer.json": tokenizer.to_str().encode()}, kind="model")
+    write_jsonl(reader.folder / "stack/a.jsonl", library_files())
+    reader.follow("code", {})
+
+    for name in ("files", "smol"):
+        holes = reader.output(name).manifest["notes"]["fim_holes"]
+        assert holes == pytest.approx(len(library_files()) / 2, rel=0.3)
+    assert reader.output("files").tokens().count(tokenizer.token_to_id(QWEN[2])) == holes
+    joined = reader.output("repositories")
+    assert joined.manifest["documents"]["kept"] == len(PACKAGES)
+    tokens = joined.tokens() + joined.tokens("val")
+    assert tokens.count(tokenizer.token_to_id("<|file_sep|>")) == len(library_files())
 
 
 def test_clean_text(reader):
