@@ -16,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array
-from prep.records import NOTE_PREFIX, Records
+from prep.output.manifest import FIM_HOLES
+from prep.records import Records
 from prep.tokenizer.engine import (
     Encoded,
     Engine,
@@ -28,7 +29,7 @@ from prep.tokenizer.engine import (
 )
 from prep.tokenizer.markup import NO_RANGES, MarkupBatch
 from prep.transforms.code.conventions import path_comment
-from prep.transforms.code.fim import FIM_NOTE, PATH, REPOSITORY, WITH_HOLE, Holes, ResolvedFim
+from prep.transforms.code.fim import PATH, REPOSITORY, WITH_HOLE, Holes, ResolvedFim
 
 Ids: TypeAlias = pa.LargeBinaryArray
 """For each file, some ids as uint32."""
@@ -169,7 +170,7 @@ class _PieceEncoder:
     def result(self, ids: Ids, has_hole: Flags) -> Encoded:
         tokens = from_binary(ids, np.dtype(np.uint32))
         lengths = np.asarray(pc.binary_length(ids)) // tokens.itemsize
-        notes = self.notes | {FIM_NOTE.removeprefix(NOTE_PREFIX): has_hole.astype(np.int64)}
+        notes = self.notes | {FIM_HOLES: has_hole.astype(np.int64)}
         return Encoded(tokens, lengths, notes, self.reference_bytes)
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.arrays import offsets_of, with_columns
+from prep.arrays import Int64s, flags, offsets_of, with_columns
 from prep.layout.splits import SplitRule
-from prep.parts.funnel import BUDGET, LOST_PREFIX
+from prep.parts.funnel import BUDGET, LOST_PREFIX, REPOSITORIES, STEP
 from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import LoadRecords, Span
 from prep.recipe import Budget, SplitName
@@ -77,7 +78,7 @@ class SplitAllocator:
         if self.train_room <= train.tokens:
             taken = train.cut(int(self.train_room))[0].segments(records)
             end = min(end, offsets[taken.record[-1]] + taken.skipped[-1] + taken.length[-1])
-        count = int(np.searchsorted(offsets, end))
+        count = _with_joined_files(records, offsets, int(np.searchsorted(offsets, end)))
         if not self.may_cut:
             return records.slice(0, count)
         shortened = np.diff(np.minimum(offsets[: count + 1], int(end)))
@@ -88,3 +89,12 @@ class SplitAllocator:
         return with_columns(
             records, {"tokens": shortened, "text_bytes": text_bytes, LOST_PREFIX + BUDGET: lost}
         )
+
+
+def _with_joined_files(records: pa.Table, offsets: Int64s, count: int) -> int:
+    """The records of a repository's later files follow that of its document. They are taken with it."""
+    if STEP not in records.column_names:
+        return count
+    next_document = int(np.searchsorted(offsets, offsets[count], "right")) - 1
+    joined = np.flatnonzero(flags(pc.equal(records[STEP][count:next_document], REPOSITORIES)))
+    return count + int(joined.max(initial=-1)) + 1

@@ -26,7 +26,6 @@ NOTES = {
     "truncated_pages": "{} of the documents come from pages that the crawler did not store to their end.",
     "control_ids_in_text": "The tokenizer gave {} control ids for text that contains them.",
     "bytes_without_token": "The tokenizer has no token for {} bytes of the text, and dropped them.",
-    "fim_holes": "{} holes were cut, to fill in the middle.",
     "values_as_strings": "{} values of the other columns have no type in this format, and became strings.",
     "non_finite_numbers": "{} numbers of the other columns are NaN or infinite, and became null. "
     "output.format=text_parquet keeps them.",
@@ -36,6 +35,8 @@ NOTES = {
     "json_columns": "{} of the columns or fields have no one parquet type, and hold strings of JSON.",
 }
 """How to tell the user of each of the manifest's `notes`."""
+FIM_HOLES = "fim_holes"
+"""The one note that is no warning: how many holes `fim` has cut."""
 
 Json = dict[str, Any]
 _LEAVES_THE_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|\\")
@@ -151,7 +152,8 @@ class Manifest:
         return self.tokens() + self.partial_row_tokens - self.padding_tokens - repeated
 
     def note_sentences(self) -> list[str]:
-        return [NOTES.get(name, f"{name}: {{}}").format(f"{times:,}") for name, times in self.notes.items()]
+        warned = {name: times for name, times in self.notes.items() if name != FIM_HOLES}
+        return [NOTES.get(name, f"{name}: {{}}").format(f"{times:,}") for name, times in warned.items()]
 
     def serialise(self) -> bytes:
         fields = {name.removeprefix("stored_"): value for name, value in asdict(self).items()}

@@ -37,18 +37,19 @@ from prep.arrays import (
 from prep.fingerprint import random_ranks
 from prep.layout.splits import SplitRule
 from prep.loader.frames import FrameIds
+from prep.output.manifest import FIM_HOLES
 from prep.parts.funnel import REPOSITORIES, STEP
 from prep.parts.part import AT, SIZE, Part, Reading
 from prep.parts.receipt import Receipt
 from prep.parts.spans import START, Span, count_tokens
 from prep.parts.workspace import Workspace
 from prep.recipe import SplitName
-from prep.records import IDS, KEY_PREFIX
+from prep.records import IDS, KEY_PREFIX, LOSS_MASK, NOTE_PREFIX
 from prep.shape.exchange import BUCKET, Exchange, FileRanges, bucket_of, gather
 from prep.shape.filtering import CorpusFilter, PartBatch, SourceParts
 from prep.shape.shuffle import TOKENS_IN_A_WINDOW
 from prep.shape.windows import Window, point_into, read_window, windows
-from prep.transforms.code.fim import FIM_NOTE, PATH, REPOSITORY, WITH_HOLE, ResolvedFim
+from prep.transforms.code.fim import PATH, REPOSITORY, WITH_HOLE, ResolvedFim
 from prep.transforms.hashes import HASH_HIGH, hashes_of
 
 TOKENS_IN_A_BUCKET = 1 << 22
@@ -232,11 +233,11 @@ def _join_part(
     def store() -> bool:
         part = work.open(part_name)
         records, ids = _joined(layout, part, work.dtype)
-        stored = Part.store(
-            work.scratch.part(work.name(name, IDS)),
-            pa.table({"tokens": records["tokens"], IDS: ids}),
-            Reading(),
-        )
+        joined = {"tokens": records["tokens"], IDS: ids}
+        if LOSS_MASK in part.payloads:  # In a mixture with conversations. Every token of code has loss.
+            offsets = offsets_of(np.asarray(records["tokens"]))
+            joined[LOSS_MASK] = as_binary(np.ones(offsets[-1], np.uint8), offsets)
+        stored = Part.store(work.scratch.part(work.name(name, IDS)), pa.table(joined), Reading())
         # The part keeps the files' `uri`, at which the report finds the tokens of a file that was dropped.
         payloads = {key: each for key, each in part.payloads.items() if key != WITH_HOLE} | stored.payloads
         replace(part, payloads=payloads).store_with_table(work.scratch.part(name), records)
@@ -265,8 +266,8 @@ def _joined(layout: RepositoryLayout, part: Part, dtype: str) -> tuple[pa.Table,
     columns = _with_later_files_joined(records, kept, starts) | {"tokens": lengths}
     columns[HASH_HIGH] = _name_hashes(records)  # So the hash split keeps a repository's documents together.
     if layout.fim.has_one_hole:
-        columns[FIM_NOTE] = np.zeros(len(records), np.int64)
-        columns[FIM_NOTE][kept[starts]] = [len(with_holes[start]) > 0 for start in starts.tolist()]
+        columns[NOTE_PREFIX + FIM_HOLES] = holes = np.zeros(len(records), np.int64)
+        holes[kept[starts]] = [len(with_holes[start]) > 0 for start in starts.tolist()]
     unused = (START, REPOSITORY, PATH, RANK, DOCUMENT, AT + WITH_HOLE, SIZE + WITH_HOLE)
     records = records.select([name for name in records.column_names if name not in unused])
     return with_columns(records, columns), as_binary(tokens, offsets_of(lengths))

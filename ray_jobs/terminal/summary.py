@@ -18,7 +18,7 @@ from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
 from prep.numerals import count, plural, share, size
 from prep.output.contamination import Contamination
-from prep.output.manifest import Json, Manifest, read_json
+from prep.output.manifest import FIM_HOLES, Json, Manifest, read_json
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
 from ray_jobs.terminal.funnel import show_sources
@@ -92,6 +92,8 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
             _trained(manifest.trained_tokens, {split: manifest.tokens(split) for split in SPLITS}),
         )
     yield "documents", _documents(manifest.documents)
+    if holes := manifest.notes.get(FIM_HOLES):
+        yield "fim", f"{plural(holes, 'hole')} to fill in"
     for name, source in manifest.sources.items():
         by_split = ", ".join(f"{tokens:,} in {split}" for split, tokens in source["tokens"].items())
         tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"

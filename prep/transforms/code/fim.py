@@ -13,7 +13,7 @@ from prep.arrays import Flags, Int64s, flags, with_columns
 from prep.errors import UserError
 from prep.fingerprint import random_ranks
 from prep.recipe import Count, Fraction, Recipe, TransformSettings
-from prep.records import KEY_PREFIX, NOTE_PREFIX, PAYLOAD_PREFIX, Column, Records, drop
+from prep.records import KEY_PREFIX, PAYLOAD_PREFIX, Column, Records, drop
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.engine import joined_text
 from prep.tokenizer.spec import TokenizerSpec
@@ -33,7 +33,6 @@ REPOSITORY, PATH = f"{KEY_PREFIX}repository", f"{KEY_PREFIX}path"
 WITH_HOLE = f"{PAYLOAD_PREFIX}with_hole"
 """Where a document gets only one hole, its file is not known until the files are joined. So each file of a
 chosen repository has this second version of its ids, as uint32, without the repository's name or a frame."""
-FIM_NOTE = f"{NOTE_PREFIX}fim_holes"
 DEFAULT_DOCUMENT_TOKENS = Count(1 << 20)
 LONGEST_DOCUMENT = 1 << 26
 """In tokens. A task holds a document in memory."""

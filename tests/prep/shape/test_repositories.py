@@ -21,6 +21,7 @@ from tests.support.jobs import (
     write_jsonl,
     write_parquet,
 )
+from tests.support.loss_masks import as_chat, conversations, write_conversations
 
 FIM = "source.transforms.fim"
 WITH_HOLES = ("recipe=code", ADD_STARCODERS, f"{FIM}.repositories=true")
@@ -173,6 +174,35 @@ def test_a_later_source_keeps_the_files_that_a_budget_left(tmp_path, monkeypatch
     counts = {name: each["documents"] for name, each in Output(tmp_path / "out").manifest["sources"].items()}
     used = counts["repositories"]["kept"] + counts["repositories"]["dropped"][JOINED]
     assert 0 < counts["files"]["dropped"]["duplicate"] <= used
+    assert shardmill("verify", tmp_path / "out").code == 0
+
+
+def test_a_budget_takes_all_files_of_its_last_document(tmp_path):
+    output = prepare(scattered(tmp_path / "in", FILES), tmp_path / "out", *REPOSITORIES, "budget.tokens=30")
+    name = bytes(output.tokens()[1 : output.tokens().index(max(CONTROL))]).decode()
+    files = sum(each["repo_name"] == name for each in FILES)
+    assert output.manifest["documents"]["dropped"] == {JOINED: files - 1, "over_budget": len(FILES) - files}
+
+
+def test_beside_conversations_every_token_of_a_repository_has_loss(tmp_path):
+    talks = write_conversations(tmp_path / "talks.jsonl", conversations(300))
+    source = scattered(tmp_path / "in", FILES)
+    result = shardmill(
+        *("prepare", "execution.mode=inline", f"tokenizer.name={byte_tokenizer()}", "output.format=parquet"),
+        ADD_STARCODERS.replace("]", ",<|user|>,<|assistant|>,<|end|>]"),
+        *(f"mixture.talks.path={talks}", "mixture.talks.weight=1", *as_chat("mixture.talks")),
+        *(
+            f"mixture.code.path={source}",
+            "mixture.code.weight=3",
+            "mixture.code.transforms.fim.repositories=true",
+        ),
+        *("budget.tokens=16000", f"output.uri={tmp_path}/out"),
+    )
+    assert result.code == 0, result.err
+    rows = pq.read_table(tmp_path / "out/train_000.parquet").to_pylist()
+    is_code = [CONTROL.get(row["input_ids"][0]) == "<repo_name>" for row in rows]
+    assert sum(is_code) > 1
+    assert [row["labels"] == row["input_ids"] for row in rows] == is_code
     assert shardmill("verify", tmp_path / "out").code == 0
 
 

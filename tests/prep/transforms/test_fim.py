@@ -47,6 +47,8 @@ def test_the_rates_hold_and_every_file_is_whole(tmp_path):
         [0.5, 0.25, 0.25], abs=0.04
     )
     assert output.manifest["notes"] == {"fim_holes": 2000 - orders["whole"]}
+    assert "holes to fill in" in output.result.out
+    assert "Warning" not in output.result.err
     assert output.manifest["text_bytes"] == len("".join(texts).encode())
 
 
