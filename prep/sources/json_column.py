@@ -7,6 +7,7 @@ has the keys of all others, and 1 becomes 1.0 if another is 1.5.
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ def parse(text: str) -> Any:
 
 
 def from_python(values: Sequence[object], column: Column, faults: dict[int, Fault]) -> pa.LargeBinaryArray:
+    with suppress(orjson.JSONEncodeError):  # Nearly always, no value needs the care below.
+        plain = [None if value is None else orjson.dumps(value, _plain) for value in values]
+        return pa.array(plain, pa.large_binary())
     packed: list[bytes | None] = []
     for value in values:
         try:

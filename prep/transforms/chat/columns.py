@@ -14,6 +14,7 @@ from prep.transforms.chat.messages import (
     REASONING_KEYS,
     ConversationError,
     Message,
+    are_plain,
     as_text,
     has_role,
     read_message,
@@ -172,6 +173,8 @@ def nested_columns(fields: Fields) -> Fields:
 def _listed(value: Any, name: str) -> list[Message]:
     if type(value) is not list:
         value = _as_list(unquoted(value), name)
+    if value and are_plain(value):
+        return list(value)
     messages: list[Message] = []
     for item in value:
         if type(item) is dict and ("role" in item or "from" in item):
@@ -246,4 +249,4 @@ def _with_system(fields: Fields, messages: list[Message]) -> list[Message]:
 
 def is_empty(value: object) -> bool:
     """A CSV cannot tell these apart, so neither does any other format."""
-    return value is None or value in ("", [], {})
+    return not value and not isinstance(value, int | float)

@@ -30,6 +30,7 @@ ROLES = {
     **dict.fromkeys([CALL, "tool_call"], CALL),
 }
 _PLAIN_ROLES = ("user", "assistant", "system")
+_PLAIN_SHAREGPT_ROLES = ("human", "gpt", "system")
 _LOSS_KEYS = dict.fromkeys(["loss", "weight", "loss_weight", "train", "training"], False) | {"masked": True}
 """Each with the value that takes the loss off a message."""
 _SWITCHES = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
@@ -69,10 +70,21 @@ def has_role(item: object) -> bool:
     return isinstance(item, dict) and any(key.strip().lower() in ROLE_KEYS for key in item)
 
 
+def are_plain(items: list[Any]) -> bool:
+    """Whether each is just a usual role and a text, as most are. Those need no change."""
+    for item in items:
+        is_pair = type(item) is dict and len(item) == 2
+        if not is_pair or item.get("role") not in _PLAIN_ROLES or type(item.get("content")) is not str:
+            return False
+    return True
+
+
 def read_message(item: Message) -> list[Message]:
     """Return one message, or several if its parts are tools' results."""
-    if len(item) == 2 and item.get("role") in _PLAIN_ROLES and type(item.get("content")) is str:
+    if are_plain([item]):
         return [item]
+    if len(item) == 2 and type(item.get("value")) is str and item.get("from") in _PLAIN_SHAREGPT_ROLES:
+        return [{"role": ROLES[item["from"]], "content": item["value"]}]
     fields = {_spelling(key): value for key, value in item.items() if value is not None}
     named = _take(fields, ROLE_KEYS)
     if not (role := ROLES.get(str(named).strip().lower())):
