@@ -26,6 +26,8 @@ SWEEP_FLAGS = {"--multirun", "-m"}
 _NAMES_A_SOURCE = re.compile(r"(source|mixture\.[^.]+)\.(?:path|dataset)")
 _TAKES_A_PATH = re.compile(r"(source|mixture\.[^.]+)\.(val_)?path|output\.uri")
 _LISTS_TRANSFORMS = re.compile(r"\+*((?:source|mixture\.[^.]+)\.transforms)=\[([^][{}]*)\]")
+_CHAT_TEMPLATE = ".transforms.chat.template"
+"""The schema does not know a transform's options, and Jinja's text is full of Hydra's grammar."""
 KEYS_OF_A_PLACE = ("path", "val_path", "dataset", "config")
 """If the command line names a source, all these keys of the recipe's own source are cleared."""
 
@@ -82,7 +84,7 @@ def _translate(override: str, is_sweep: bool) -> str:
         raise UserError(f"{key} is empty. Give it a path; the working directory is {key}=.")
     if key == "recipe" or key.startswith(("hydra.", "hydra/")) or value is None:
         return override
-    hints = alternatives(type_of(key))
+    hints = alternatives(str if key.endswith(_CHAT_TEMPLATE) else type_of(key))
     is_mapping = get_origin(hints[0]) is Mapping
     if (key not in key_types() or is_mapping) and sign != "~":
         sign = "++"  # The recipe's mapping may not have these entries.

@@ -218,6 +218,7 @@ def test_the_users_template_is_stored_by_its_content_and_gets_the_date_and_the_v
     assert job(source, f"chat.template={moved}", *options).hashes() == output.hashes()
     moved.unlink()
     assert "2 of 2 sampled documents" in jobs.shardmill("verify", output.folder).out
+    assert job(source, f"chat.template={text}", *options).hashes() == output.hashes()
 
 
 def test_a_records_variables_cannot_forge_a_turn_and_what_a_template_ignores_is_counted(job):
