@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.compiled import cached_arrays
+from prep.tokenizer.pipeline import HAN_AND_KANA
 
 CODE_POINTS = 0x110000
 _IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
@@ -24,6 +25,10 @@ DIGIT = 16
 # Flags that are added to the kind. A letter without case has both, and so does a combining mark.
 UPPER = 32
 LOWER = 64
+# The flags of `deepseek_kinds`, which has none for case.
+SYMBOL = 32
+"""Punctuation too."""
+CJK = 128
 
 # The flags of `nfc_flags`.
 UNSTABLE = 1
@@ -36,6 +41,20 @@ def character_kinds(library: str, *, digits: bool) -> NDArray[np.uint8]:
     """Return each code point's kind for "tokenizers" or "tiktoken". Only with `digits` is any a DIGIT."""
     name = f"kinds{digits:d}"
     return cached_arrays(__name__, library, name, lambda: {name: _find_kinds(library, digits)})[name]
+
+
+def deepseek_kinds() -> NDArray[np.uint8]:
+    """Return each code point's kind for DeepSeek's rule, in which a mark is a LETTER."""
+
+    def find() -> NDArray[np.uint8]:
+        kinds = character_kinds("tokenizers", digits=False) & (LETTER | NUMBER | WHITE | OTHER)
+        others = _text(np.flatnonzero(kinds == OTHER))
+        kinds[_code_points(_select_by_tokenizers(others, r"\p{P}\p{S}"))] |= SYMBOL
+        kinds[_code_points(_select_by_tokenizers(others, r"\p{M}"))] = LETTER
+        kinds[_code_points(_select_by_tokenizers(_text(_IN_USE), HAN_AND_KANA))] |= CJK
+        return kinds
+
+    return cached_arrays(__name__, "tokenizers", "deepseek", lambda: {"kinds": find()})["kinds"]
 
 
 def nfc_flags() -> NDArray[np.uint8]:

@@ -38,8 +38,21 @@ PATTERNS = {
         f"{_PREFIX}{_UPPER}*{_LOWER}+{_CONTRACTION}?|{_PREFIX}{_UPPER}+{_LOWER}*{_CONTRACTION}?"
         r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _WHITE,
     ),
+    "tekken": (
+        f"{_PREFIX}{_UPPER}*{_LOWER}+|{_PREFIX}{_UPPER}+{_LOWER}*"
+        r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _WHITE,
+    ),
 }
 """The regular expressions that split text into words, by the kernel's rule for each. `++` is tiktoken's."""
+
+HAN_AND_KANA = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
+DEEPSEEK_PATTERNS = (
+    r"\p{N}{1,3}",
+    f"[{HAN_AND_KANA}]+",
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+"""
+    "|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+)
+"""Each splits the pieces that the one before has made."""
 
 RULE_OF_PATTERN = {pattern: rule for rule, forms in PATTERNS.items() for pattern in forms}
 
@@ -72,7 +85,7 @@ class AddedToken:
 @dataclass(frozen=True)
 class Pipeline:
     rule: str
-    """How text is split into words: a key of PATTERNS, "starcoder", or "sentencepiece".
+    """How text is split into words: a key of PATTERNS, "starcoder", "deepseek" or "sentencepiece".
 
     "starcoder" isolates each digit, then splits as "gpt2" does. "sentencepiece" does not split, reads a space
     as METASPACE, and starts from characters; all others start from bytes.
@@ -197,12 +210,18 @@ def _byte_level_split(splitters: list[Step]) -> tuple[str, Prefix]:
             return "gpt2", "if_missing" if prefixed else "none"
         case [{"type": "Digits", "individual_digits": True}], True, False:
             return "starcoder", "none"
+        case [_, _, _], False, False if before == [_isolating(each) for each in DEEPSEEK_PATTERNS]:
+            return "deepseek", "none"
         case [{"type": "Split", "pattern": {"Regex": pattern}} as split], False, False:
             # Every known pattern matches all of a text, so keeping only the matches equals isolating them.
             if (split["behavior"], split["invert"]) in [("Isolated", False), ("Removed", True)]:
                 _require("++" not in pattern, "It splits by tiktoken's pattern, which tokenizers misreads.")
                 return _rule_of(pattern), "none"
     raise Unrecognised(f"It splits text with {_names(splitters)}, in a way that has no rule.")
+
+
+def _isolating(pattern: str) -> Step:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 def _sentencepiece_prefix(

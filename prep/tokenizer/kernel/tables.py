@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from prep.arrays import Int64s
 from prep.compiled import Arrays, cached_arrays
-from prep.tokenizer.characters import character_kinds, nfc_flags
+from prep.tokenizer.characters import character_kinds, deepseek_kinds, nfc_flags
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.kernel.added import build_trie
 from prep.tokenizer.kernel.alphabet import build_alphabet
@@ -57,7 +57,7 @@ def _build(pipeline: Pipeline, library: str) -> Arrays:
         "rule": np.array(pipeline.rule),
         "prefix": np.array(pipeline.prefix),
         "whole_words": np.array(pipeline.whole_words),
-        "kinds": character_kinds(library, digits=pipeline.rule == "starcoder"),
+        "kinds": _kinds(pipeline.rule, library),
         "nfc_flags": nfc_flags() if pipeline.nfc else np.zeros(0, np.uint8),
         "merged": merged,
         "control_ids": np.intersect1d(special, np.concatenate(reachable)).astype(np.int64),
@@ -86,6 +86,10 @@ def _check_sizes(pipeline: Pipeline) -> None:
         too_large |= max(sizes, default=0) > SHORT_WORD
     if too_large:
         raise Unrecognised("Its vocabulary is too large for the kernel's tables.")
+
+
+def _kinds(rule: str, library: str) -> NDArray[np.uint8]:
+    return deepseek_kinds() if rule == "deepseek" else character_kinds(library, digits=rule == "starcoder")
 
 
 def _sizes(pipeline: Pipeline, byte_ids: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -17,11 +17,7 @@ from prep.tokenizer.pipeline import PATTERNS
 from prep.tokenizer.reference import as_user_error
 
 RANK_FILE_START = re.compile(rb"[A-Za-z0-9+/]+=* \d+\r?\n")
-TEKKEN_PATTERN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
+TEKKEN_PATTERN = PATTERNS["tekken"][0]
 # Early tekken.json files do not list their special tokens. These are the first, from id 0 on.
 EARLY_TEKKEN_TOKENS = (
     *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]"),

@@ -16,15 +16,21 @@ from prep.tokenizer.kernel.view import View
 
 @inlined
 def word_end(scan: Scan, at: int, end: int) -> int:
-    kind, after = peek(scan, at, end)
-    if kind & NUMBER:
+    if peek(scan, at, end)[0] & NUMBER:
         return clauses.number_end(scan, at, end, 3)
+    return text_end(scan, at, end, True)
+
+
+@inlined
+def text_end(scan: Scan, at: int, end: int, contractions: bool) -> int:
+    """Match any clause but that for numbers."""
+    kind, after = peek(scan, at, end)
     if not clauses.is_newline(scan.text[at]):
         # A mark may be the prefix or the first letter, and comes to the same end either way.
         body = at if kind & (LETTER | LOWER) else after
         stop = _letters_end(scan, body, end)
         if stop > body:
-            return clauses.contraction_end(scan, stop, end, True)
+            return clauses.contraction_end(scan, stop, end, True) if contractions else stop
     stop = clauses.punctuation_end(scan, at, end, True)
     return stop if stop > at else clauses.white_end(scan, at, end, True)
 

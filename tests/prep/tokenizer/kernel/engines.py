@@ -25,6 +25,8 @@ FAMILIES = {
 }
 VARIANTS = {
     "roberta": "FacebookAI/roberta-base",
+    "tekken": "mistral_nemo",
+    "deepseek": "deepseek_v3",
     "neox": "EleutherAI/pythia-70m",
     "tiktoken": "tiktoken:gpt2",
 }

@@ -8,7 +8,7 @@ from functools import cache
 from tokenizers import Tokenizer, models, trainers
 
 from prep.tokenizer.byte_level import CHARACTERS, token_bytes
-from prep.tokenizer.pipeline import PATTERNS
+from prep.tokenizer.pipeline import DEEPSEEK_PATTERNS, PATTERNS
 from prep.tokenizer.spec import Definition
 from tests.prep.tokenizer.kernel.texts import tricky_texts
 
@@ -47,6 +47,7 @@ def metaspace(scheme):
 
 DIGITS = {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": True}, byte_level()]}
 SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
+DEEPSEEK_SPLITS = [split(pattern)["pretokenizers"][0] for pattern in DEEPSEEK_PATTERNS]
 BYTE_LEVEL_SHAPES = {
     "gpt2": (None, byte_level()),
     "gpt2 with a prefix and NFC": (NFC, byte_level(prefix=True)),
@@ -54,6 +55,8 @@ BYTE_LEVEL_SHAPES = {
     "llama3": (None, split(PATTERNS["llama3"][0])),
     "qwen": (NFC, split(PATTERNS["qwen"][0])),
     "o200k": (None, split(PATTERNS["o200k"][0], "Removed", invert=True)),
+    "tekken": (None, split(PATTERNS["tekken"][0])),
+    "deepseek": (None, {"type": "Sequence", "pretokenizers": [*DEEPSEEK_SPLITS, byte_level(regex=False)]}),
 }
 SENTENCEPIECE_SHAPES = {
     "gemma": (REPLACE, SPACES),
