@@ -49,11 +49,9 @@ TEXT, COLUMNS = f"{PAYLOAD_PREFIX}text", f"{PAYLOAD_PREFIX}columns"
 RANGES = pa.large_list(pa.int64())
 """The type of the next two columns: byte offsets into `text`, as sorted and disjoint start, stop pairs."""
 LITERAL = "ranges:literal"
-"""Unless this is null, the document is markup: the text of a control token becomes that token, except where
-it overlaps one of these ranges."""
+"""The text of a control token becomes that token, except where it overlaps one of these."""
 TRAINED = "ranges:trained"
-"""Unless this is null, the document is a conversation: the tokens that overlap these ranges have loss. It
-gets no frame, since its template has written one."""
+"""The tokens that overlap one of these have loss. Records that have the two columns are conversations."""
 
 TOO_LARGE = "too_large"
 BROKEN_FILE = "broken_file"

@@ -47,7 +47,8 @@ def deepseek_kinds() -> NDArray[np.uint8]:
     """Return each code point's kind for DeepSeek's rule, in which a mark is a LETTER."""
 
     def find() -> NDArray[np.uint8]:
-        kinds = character_kinds("tokenizers", digits=False) & (LETTER | NUMBER | WHITE | OTHER)
+        kinds = character_kinds("tokenizers", digits=False).copy()
+        kinds &= LETTER | NUMBER | WHITE | OTHER
         others = _text(np.flatnonzero(kinds == OTHER))
         kinds[_code_points(_select_by_tokenizers(others, r"\p{P}\p{S}"))] |= SYMBOL
         kinds[_code_points(_select_by_tokenizers(others, r"\p{M}"))] = LETTER

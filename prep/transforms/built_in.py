@@ -79,8 +79,6 @@ class BuiltIn(Transform):
 class MarkupWriter(BuiltIn):
     """It writes conversations: their `text`, and the columns `LITERAL` and `TRAINED`."""
 
-    sets_loss_mask: ClassVar[bool] = True
-
     @property
     def cuts_too_long(self) -> bool:
         """Whether a conversation that is too long loses its end, instead of being dropped."""

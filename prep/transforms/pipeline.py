@@ -114,7 +114,7 @@ class TransformPipeline:
     @property
     def sets_loss_mask(self) -> bool:
         """Whether its documents are conversations."""
-        return any(each.sets_loss_mask for each in self._markup_writers.values())
+        return bool(self._markup_writers)
 
     @property
     def cuts_too_long(self) -> bool:

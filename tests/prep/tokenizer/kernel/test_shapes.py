@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from prep.tokenizer.byte_level import CHARACTERS
+from prep.tokenizer.engine import UnencodableError
 from prep.tokenizer.kernel.words import CHUNK_BYTES
 from tests.prep.tokenizer.kernel.engines import Engines, as_texts, by_document, slice_and_whole
 from tests.prep.tokenizer.kernel.texts import raw_texts, tricky_texts
@@ -33,7 +34,7 @@ def test_bytes_that_are_not_utf8_stay_within_the_arrays(shape):
             offsets = np.sort([0, *chance.integers(0, size, size // 50), size])
             try:
                 encoded = engines.kernel.encode(raw_texts(text, offsets))
-            except UnicodeDecodeError:  # From the reference's normalizer, or from the reference.
+            except (UnicodeDecodeError, UnencodableError):  # From the normalizer, or from the reference.
                 continue
             assert encoded.lengths.min() >= 0
             assert encoded.lengths.sum() == len(encoded.tokens)
