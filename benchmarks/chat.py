@@ -84,7 +84,7 @@ def trl_seconds(family, tokenizer, records):
     return time.process_time() - began
 
 
-def compare(family, kind, options, folder):
+def compare(family, tokenizer, kind, options, folder):
     records = [record for name in INPUTS[kind] for record in chat.conversations(name)]
     records = chat.fit_for(family, records)
     source = write(folder / "some.jsonl", records, options.copies)
@@ -94,7 +94,7 @@ def compare(family, kind, options, folder):
         seconds, kept = worker_seconds(family, source, folder / f"out{round_}")
         assert kept == count, f"only {kept} of {count} conversations were kept"
         ours.append(count / seconds)
-        theirs.append(count / trl_seconds(family, chat.reference_tokenizer(family), records * options.copies))
+        theirs.append(count / trl_seconds(family, tokenizer, records * options.copies))
     worker, trl = max(ours), max(theirs)
     row = f"| {family} | {kind} | {trl:,.0f} | {worker:,.0f} | {worker / trl:.1f} |"
     if options.command_copies:
@@ -117,11 +117,12 @@ def main():
     print("Conversations in a second of CPU time.\n")
     print("| Template | Dialogues | TRL | A worker | Times as fast | The command | Times as fast |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for kind in options.inputs:
-        for family in options.families:
+    for family in options.families:
+        tokenizer = chat.reference_tokenizer(family)
+        for kind in options.inputs:
             if kind == "plain" or family in chat.WITH_TOOLS:
                 with tempfile.TemporaryDirectory() as folder:
-                    compare(family, kind, options, Path(folder))
+                    compare(family, tokenizer, kind, options, Path(folder))
 
 
 if __name__ == "__main__":
