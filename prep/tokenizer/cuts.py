@@ -20,7 +20,7 @@ from typing import Any
 
 import orjson
 
-from prep.tokenizer.pipeline import METASPACE, RULE_OF_PATTERN, Step, flattened
+from prep.tokenizer.pipeline import DEEPSEEK_PATTERNS, METASPACE, RULE_OF_PATTERN, Step, flattened
 
 _LETTER = "[0-9A-Za-z\u03b1-\u03c9\u0430-\u044f\u05d0-\u05ea\u0641-\u064a\u4e00-\u9fa5\uac00-\ud7a3]"
 """Latin, Greek, Cyrillic, Hebrew, Arabic, Han and Hangul. None of these combines with what is before it."""
@@ -113,6 +113,15 @@ def _space_in_model(splitters: list[Step], space: str) -> str:
                 space = METASPACE
             case {"type": "Split", "pattern": {"String": " "}, "invert": False} if space != " ":
                 pass  # Gemma's looks for spaces after all have been replaced.
+            case {
+                "type": "Split",
+                "pattern": {"Regex": pattern},
+                "behavior": "Isolated",
+                "invert": False,
+            } if pattern in DEEPSEEK_PATTERNS and space == " ":
+                # The first two set digits and Han apart, and no match of theirs holds a space.
+                if pattern == DEEPSEEK_PATTERNS[-1]:
+                    return _SPLIT
             case {"type": kind} if kind not in _LOCAL_SPLITTERS:
                 return _SPLIT if space == " " and _splits_before_spaces(step) else _UNKNOWN
     return space
