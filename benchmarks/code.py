@@ -61,12 +61,8 @@ def main() -> None:
         common = ["recipe=code", f"source.path={source}", "execution.mode=inline", "execution.workers=1"]
         common += [f"tokenizer.name={vocabulary('qwen3')}", "tokenizer.eos=<|endoftext|>"]
         measure(common)  # The first job also imports and loads the compiled code.
-        pq.write_table(pq.read_table(source)[:1], one_file := Path(folder, "one.parquet"))
-        jobs = [[f"source.path={one_file}"], *JOBS.values()]
-        rounds = [[measure([*common, *settings]) for settings in jobs] for _ in range(ROUNDS)]
-    start_up, *totals = np.median(rounds, axis=0)
-    seconds = np.array(totals) - start_up
-    print(f"A job of one file takes {start_up:.2f} s, which the other times leave out.")
+        rounds = [[measure([*common, *settings]) for settings in JOBS.values()] for _ in range(ROUNDS)]
+    seconds = np.median(rounds, axis=0)
     for name, each in zip(JOBS, seconds, strict=True):
         print(f"{name}: {each:.2f} s, {each / seconds[0]:.2f} times the plain job")
 
