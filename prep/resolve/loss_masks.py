@@ -1,6 +1,5 @@
 """Checks that a job with conversations can keep their loss masks, and names its files for that."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -16,22 +15,31 @@ from prep.shape.packing import PACKERS
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.hashes import MinHash
 
-log = logging.getLogger(__name__)
-
 
 def check_loss_masks(
     recipe: Recipe, sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec, earlier: Sequence[UsedOutput]
 ) -> None:
     if conflict := next(_conflicts(recipe, sources, tokenizer, earlier), None):
         raise UserError(conflict)
-    for source in sources:
-        is_stored = source.shards and source.shards.has_loss_masks
-        if is_stored and any(isinstance(each, MinHash) for each in source.signatures):
-            log.warning(
-                "MinHash compares the stored conversations of %s with all that their template wrote. So a "
-                "long system prompt can make them near-duplicates. Run it where the messages are read.",
-                source.key,
-            )
+    if FORMATS[recipe.output.format].is_scanned_for_end_token:
+        from prep.resolve.olmo_boundaries import check_boundaries  # It loads Jinja.
+
+        for source in (each for each in sources if each.has_conversations):
+            check_boundaries(source, tokenizer)
+
+
+def for_minhash(
+    sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec, earlier: Sequence[UsedOutput]
+) -> tuple[list[ResolvedSource], list[UsedOutput]]:
+    """Have MinHash compare stored conversations by their messages, as it does new ones."""
+    if not any(isinstance(each, MinHash) for source in sources for each in source.signatures):
+        return list(sources), list(earlier)
+    from prep.resolve.stored_conversations import comparing_messages, with_headers  # It loads Jinja.
+
+    return [
+        comparing_messages(each, tokenizer) if each.shards and each.shards.has_loss_masks else each
+        for each in sources
+    ], with_headers(earlier)
 
 
 def _conflicts(

@@ -34,7 +34,7 @@ from prep.resolve.code import check_code
 from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
-from prep.resolve.loss_masks import check_loss_masks, with_olmos_names
+from prep.resolve.loss_masks import check_loss_masks, for_minhash, with_olmos_names
 from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
 from prep.shape.after import UsedDocuments, lacks_the_jobs_holes, with_the_jobs_ids
@@ -179,9 +179,11 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         from prep.resolve.chat import resolve_chat  # It loads Jinja.
 
         sources, tokenizer = resolve_chat(sources, tokenizer)
+    sources = [_told_of_tokenizer(source, tokenizer) for source in sources]
     if has_loss_masks := any(source.has_conversations for source in sources):
         check_loss_masks(recipe, sources, tokenizer, earlier)
         recipe = with_olmos_names(recipe)
+        sources, earlier = for_minhash(sources, tokenizer, earlier)
     if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier) or any(
         lacks_the_jobs_holes(each, recipe) for each in earlier
     ):
@@ -195,7 +197,6 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe), has_loss_masks)
     for warning in unsuitable_settings(execution.trainers, outline):
         log.warning(warning)
-    sources = [_told_of_tokenizer(source, tokenizer) for source in sources]
     check_code(recipe, sources, tokenizer, earlier)
     check_shard_settings(recipe, sources, dtype, output.uri)
     if mask_size := _mask_size(recipe, tokenizer):

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import orjson
@@ -40,6 +41,9 @@ from prep.shape.cut_documents import CutDocument, DocumentIds
 from prep.shape.exchange import BUCKET, bucket_of
 from prep.shape.matches import KEYS, first_numbers
 from prep.transforms.hashes import BANDS, MinHash, hashes_of
+
+if TYPE_CHECKING:
+    from prep.transforms.chat.stored import TurnHeaders
 
 TOKENS_IN_A_TASK, DOCUMENTS_IN_A_TASK = 1 << 25, 1 << 17
 """These decide stored bytes: a cut document is compared with the others of its task."""
@@ -86,6 +90,8 @@ def describe_ranks(ranks: Int64s, holders: Sequence[tuple[int, str | None]]) -> 
 class UsedOutput:
     uri: str
     manifest: Manifest
+    headers: "TurnHeaders | None" = None
+    """By which MinHash finds the messages of its conversations."""
 
     @cached_property
     def files(self) -> ListedFiles:
@@ -168,7 +174,7 @@ class KeyReader:
             (each["source"], each["name"]): each["bytes"] for each in output.manifest.input["files"]
         }
         # Every task gets this object, and the list of input files is the largest part of a manifest.
-        self._output = UsedOutput(output.uri, replace(output.manifest, input={}))
+        self._output = replace(output, manifest=replace(output.manifest, input={}))
         self._first_holder, self._minhash, self._bucket_count = first_holder, minhash, buckets
         self._scan = None if output.holds_text else DocumentScan(output.uri, self._output.manifest)
 
@@ -217,7 +223,9 @@ class KeyReader:
             hashes = hash_ids(compared, output.tokenizer_key)
             yield self._hash_keys(hashes, documents).filter(may_be_whole)
             if decoder:
-                yield from self._band_keys(decoder.decode_many(ids, dtype), documents)
+                texts = decoder.decode_many(ids, dtype)
+                said = output.headers.said_in(texts, is_conversation) if output.headers else texts
+                yield from self._band_keys(said, documents)
             cut = documents.filter(~is_whole)
             for document, rank in zip(cut.to_pylist(), self._ranks(cut, PIECE).tolist(), strict=True):
                 size = self._file_sizes.get((document["source"], document["file"]))

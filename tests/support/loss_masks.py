@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.parquet as pq
 
-from tests.support.jobs import END, write_jsonl
+from tests.support.jobs import END, sha256, write_jsonl
 from tests.support.material import CACHE, write_whole
 
 FORMATS = ("parquet", "trl", "olmo", "megatron_bridge")
@@ -25,7 +25,7 @@ TOKENS = "tokenizer.add_tokens=['<|user|>','<|assistant|>','<|end|>']"
 
 def as_chat(group="source", template=TEMPLATE):
     """Return the settings that make a source's records conversations."""
-    path = CACHE / f"template-{len(template)}.jinja"
+    path = CACHE / f"template-{sha256(template.encode())[:12]}.jinja"
     if not path.exists() or path.read_text() != template:
         write_whole(path, template.encode())
     recipe = ["recipe=chat"] if group == "source" else []

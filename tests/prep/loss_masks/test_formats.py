@@ -21,6 +21,7 @@ from tests.support.loss_masks import (
     of_conversation,
     stored_documents,
     stored_rows,
+    write_conversations,
 )
 
 TALKS, TEXTS = conversations(40), prose(30, words=8)
@@ -143,13 +144,26 @@ def test_olmos_loss_masks_are_made_again_guarded_and_cleared_away(talks, tmp_pat
 
 def test_olmo_is_refused_where_its_reader_would_not_find_the_conversations(talks, tmp_path):
     def message(*settings):
-        return refusal(talks, tmp_path, *as_chat(), TOKENS, "output.format=olmo", *settings)
+        return refusal(talks, tmp_path / "out", *as_chat(), TOKENS, "output.format=olmo", *settings)
 
     assert "Set tokenizer.frame=eos" in message("tokenizer.frame=none")
-    assert "does not begin with the id 256" in message("tokenizer.frame=both", "tokenizer.bos=256")
-    ends_turns = message("tokenizer.eos='<|end|>'")
-    assert "between its turns" in ends_turns
-    assert "tokenizer.frame=both" in ends_turns
+    assert "the one before. Set tokenizer.frame=eos." in message("tokenizer.frame=both", "tokenizer.bos=256")
+    assert "split a conversation there. Set tokenizer.eos" in message("tokenizer.eos='<|end|>'")
+    assert not (tmp_path / "out").exists()
+
+
+def test_olmo_is_refused_before_a_remix_too(chat, tmp_path):
+    source = chat("trl", "tokenizer.eos='<|end|>'").folder
+    settings = "output.format=olmo", "tokenizer.eos='<|end|>'"
+    assert "'<|end|>' between turns" in refusal(source, tmp_path / "out", *settings)
+    assert not (tmp_path / "out").exists()
+
+
+def test_olmo_stops_at_an_end_token_that_only_some_conversations_hold(tmp_path):
+    talks = write_conversations(tmp_path / "a.jsonl", [[{"role": "system", "content": "a"}, *TALKS[0]]])
+    template = TEMPLATE.replace("<|end|>", "<|end|>{{ eos_token if message.role == 'system' }}")
+    settings = *as_chat(template=template), TOKENS, "output.format=olmo"
+    assert "A conversation of a.jsonl has the end token" in refusal(talks, tmp_path / "out", *settings)
 
 
 def test_olmos_end_token_may_end_turns_if_a_bos_follows_it_only_between_conversations(talks, tmp_path):
@@ -162,7 +176,7 @@ def test_olmos_end_token_may_end_turns_if_a_bos_follows_it_only_between_conversa
     output = prepare(talks, tmp_path / "a", *as_chat(), TOKENS, *roles)
     assert f"eos_token_id={END_OF_TURN - 1} and bos_token_id={ROLES['user'] - 1}" in output.result.err
     no_newline = as_chat(template=TEMPLATE.replace("{{ '\\n' }}", ""))
-    assert "between its turns" in refusal(talks, tmp_path / "b", *no_newline, TOKENS, *roles)
+    assert "between turns" in refusal(talks, tmp_path / "b", *no_newline, TOKENS, *roles)
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from tests.prep.loss_masks.test_formats import BEST_FIT, DOCUMENTS, HEAD, TALKS, TEXTS
-from tests.support.jobs import END, prepare, refusal
+from tests.support.jobs import END, prepare, prose, refusal
 from tests.support.loss_masks import (
     FORMATS,
+    ROLES,
+    TEMPLATE,
     TOKENS,
     as_chat,
     as_stored,
@@ -104,6 +106,43 @@ def test_after_knows_a_conversation_in_any_format(chat, earlier, later):
 def test_after_refuses_conversations_that_it_could_not_recognise(chat, talks, tmp_path):
     settings = *as_chat(), TOKENS, TRL, "tokenizer.pad='<pad>'", f"after=[{chat('trl').folder}]"
     assert "knows a conversation by its ids" in refusal(talks, tmp_path, *settings)
+
+
+MINHASH = TRL, "dedup.mode=minhash"
+SYSTEM_IN_PROMPT = TEMPLATE.replace("{{ message.role }}", "{{ message.role | replace('system', 'user') }}")
+
+
+def instructed(folder, numbers, change=str, template=TEMPLATE):
+    """Return the arguments of a job whose short conversations follow one long system prompt."""
+    system, said = {"role": "system", "content": " ".join(prose(20, seed=9))}, prose(60, seed=1, words=30)
+    talks = [
+        [
+            system,
+            *({"role": role, "content": change(said[4 * n + at])} for at, role in enumerate([*ROLES] * 2)),
+        ]
+        for n in numbers
+    ]
+    path = write_conversations(folder.with_suffix(".jsonl"), talks)
+    return path, folder, *as_chat(template=template), TOKENS, TRL
+
+
+def test_minhash_compares_only_the_messages_of_stored_conversations(tmp_path):
+    first = prepare(*instructed(tmp_path / "first", range(8))).folder
+    near = instructed(tmp_path / "near", range(5, 10), str.upper)
+    both = prepare(f"[{first},{prepare(*near).folder}]", tmp_path / "both", *MINHASH)
+    assert both.manifest["documents"] == {"read": 13, "kept": 10, "dropped": {"near_duplicate": 3}}
+    later = prepare(near[0], tmp_path / "later", *near[2:], *MINHASH, f"after=[{first}]")
+    assert later.manifest["documents"] == {"read": 5, "kept": 2, "dropped": {"used_before": 3}}
+
+
+def test_minhash_says_so_where_a_stored_system_prompt_looks_like_a_prompt(tmp_path):
+    talks, first, *settings = instructed(tmp_path / "first", range(2), template=SYSTEM_IN_PROMPT)
+    prepare(talks, first, *settings)
+    assert "writes the system prompt among the prompts" in refusal(first, tmp_path / "remix", *MINHASH)
+    more = instructed(tmp_path / "more", range(3), template=SYSTEM_IN_PROMPT)
+    later = prepare(*more, *MINHASH, f"after=[{first}]")
+    assert "MinHash may miss near-copies" in later.result.err
+    assert later.manifest["documents"]["dropped"] == {"used_before": 2}
 
 
 FOREIGN = "source.format=olmo", TOKENS, TRL
