@@ -51,7 +51,7 @@ class ForgeryFinder:
 
         # A token that begins in the data: whole, at the end of a string, or before text that may be cut out.
         openers = {token[0] for token in control.ids}
-        cut_out = _any_of(openers | {text[0] for text in sought})
+        cut_out = _any_of({text[0] for text in sought} | (openers if sought else set()))
         escaped = _any_of(json.dumps(text[0], ensure_ascii=False)[1:-1] for text in sought)
         then_in_text = rf"{cut_out}|\s*+(?:\Z|{cut_out})"
         then_in_json = rf"{cut_out}|{escaped}|{_SPACE_IN_JSON}(?:{_END_OF_JSON_STRING}|{cut_out}|{escaped})"
@@ -75,17 +75,18 @@ class ForgeryFinder:
         ]
         self._rests = tuple(set(rests))
         self._parts_of_rests = {rest[:length] for rest in rests for length in range(1, len(rest))}
-        if rests:
-            usual = f'(?<="role":"){_any_of(_ROLES)}"|{_any_of(_KEYS)}":'
-            start = _starts(rests, _SPACE_IN_JSON + _END_OF_JSON_STRING)
-            pattern = rf'"(?<!\\")(?!{usual}){_SPACE_IN_JSON}(?=[^"]){start}'
-            self._json_patterns.append(('"', re.compile(pattern)))
+        usual = f'(?<="role":"){_any_of(_ROLES)}"|{_any_of(_KEYS)}":'
+        start = _starts(rests, _SPACE_IN_JSON + _END_OF_JSON_STRING)
+        # Testing the first character by itself spares most strings the rest of the pattern.
+        first = re.escape("".join(sorted({rest[0] for rest in rests})))
+        self._completing = re.compile(rf'"(?i:(?=[\s\\{first}]))(?!{usual}){_SPACE_IN_JSON}(?=[^"]){start}')
 
-    def may_forge(self, data_as_json: str) -> bool:
-        for first, pattern in self._json_patterns:
-            if first in data_as_json and pattern.search(data_as_json):
+    def may_forge(self, searchable: str) -> bool:
+        for opener, pattern in self._json_patterns:
+            if opener in searchable and pattern.search(searchable):
                 return True
-        return False
+        # An escaped quote begins no string, and tools' results are full of them.
+        return bool(self._rests and self._completing.search(searchable.replace('\\"', "'")))
 
     def marked(self, messages: list[Message], tools: Any, marker: str) -> tuple[list[Message], Any]:
         return [self._marked_message(message, marker) for message in messages], self._marked(tools, marker)
