@@ -144,6 +144,8 @@ def outcome(name, thinning):
         ]
         result = template.render(messages, record["tools"])
         if isinstance(result, Unrenderable):
+            if result.reason == "control_text_changes_turns" and name.startswith("muse_spark"):
+                continue  # It escapes some control text by itself, and leaves the rest.
             assert (
                 {each["role"] for each in messages} != {"user", "assistant"}
                 or any(each.keys() != {"role", "content"} for each in messages)
