@@ -42,7 +42,7 @@ def shards_among(
         files, shards = _foreign_files(pinned.files, source.format), TokenShards()
     else:
         return pinned, None
-    if conflict := next(_conflicts(request, recipe), None):
+    if conflict := next(_conflicts(request, recipe, shards), None):
         raise UserError(conflict)
     return replace(pinned, files=tuple(files)), shards
 
@@ -59,7 +59,7 @@ def _both_tokens_and_text(manifests: Sequence[SourceFile], text: SourceFile) -> 
     )
 
 
-def _conflicts(request: Request, recipe: Recipe) -> Iterator[str]:
+def _conflicts(request: Request, recipe: Recipe, shards: TokenShards) -> Iterator[str]:
     source = request.source
     if source.is_chat:
         yield (
@@ -72,7 +72,13 @@ def _conflicts(request: Request, recipe: Recipe) -> Iterator[str]:
         "source.template": source.template != Template(),
         "source.normalize": source.normalize != Normalize(),
     }
-    if not source.decode and (key := next((key for key in needing_text if needing_text[key]), None)):
+    key = next((key for key in needing_text if needing_text[key]), None)
+    if key and shards.has_loss_masks:
+        yield (
+            f"source.path holds conversations as tokens, and {key} needs text, which has no loss mask. "
+            "Leave it out, or prepare the conversations again from their messages."
+        )
+    if key and not source.decode:
         yield f"source.path holds tokens, and {key} needs text. Set source.decode=true to decode them first."
     if not recipe.tokenizer.name:
         yield (

@@ -117,7 +117,9 @@ class Job:
     def read_earlier_outputs(self, work: Workspace) -> UsedDocuments | None:
         if not self.earlier or not self.sources:
             return None
-        return UsedDocuments(work, self.earlier, self.recipe, self.tokenizer, self.execution.engine)
+        return UsedDocuments(
+            work, self.earlier, self.recipe, self.tokenizer, self.execution.engine, self.row_length
+        )
 
     def with_signatures(self, more: Sequence[Transform]) -> "Job":
         return replace(self, sources=[source.with_signatures(more) for source in self.sources])

@@ -28,6 +28,7 @@ from prep.parts.workspace import Workspace
 from prep.recipe import Recipe
 from prep.records import USED_BEFORE
 from prep.shape import used_keys
+from prep.shape.cut_conversations import cut_lengths
 from prep.shape.cut_documents import CutDocument
 from prep.shape.dedup import KEY_BYTES, corpus_filter, group_parts, task_count
 from prep.shape.earlier import TOKENIZER_FILES, KeyReader, UsedOutput
@@ -57,12 +58,13 @@ class UsedDocuments(CorpusFilter):
         recipe: Recipe,
         tokenizer: TokenizerSpec,
         engine: Literal["auto", "reference"],
+        row_length: int | None,
     ) -> None:
         minhash = _minhash_of(recipe)
         self._holders = [(number, name) for number, each in enumerate(outputs) for name in each.sources]
         self._used = SeenKeys("after", task_count(_key_count(outputs, recipe)))
         endings = sorted({*tokenizer.special_tokens.values(), *tokenizer.after})
-        cuts = self._store_keys(work, outputs, minhash, endings)
+        cuts = self._store_keys(work, outputs, minhash, endings, cut_lengths(recipe, row_length))
         own, others = None, dict[tuple[str, bool], OtherTokenizerKeys]()
         comparable = with_the_jobs_ids(outputs, recipe, tokenizer)
         for output in (each for each in outputs if not each.holds_text):
@@ -82,22 +84,30 @@ class UsedDocuments(CorpusFilter):
         self.signatures: tuple[Transform, ...] = tuple(others.values())
         """What the encoders must add to each document, besides the job's signatures."""
         frame = FrameIds(tokenizer.before, tokenizer.after)
+        lengths = [
+            n for each in comparable for n in cut_lengths(each.manifest.recipe, each.manifest.row_length)
+        ]
         self._comparison = Comparison(
-            own, [each.keys for each in others.values()], by_text, bool(minhash), frame, endings
+            own, [each.keys for each in others.values()], by_text, bool(minhash), frame, endings, lengths
         )
         self._width = len(self._comparison.by_ids) + by_text + (minhash.bands if minhash else 0)
         self._position = 0
 
     def _store_keys(
-        self, work: Workspace, outputs: Sequence[UsedOutput], minhash: MinHash | None, endings: Sequence[int]
+        self,
+        work: Workspace,
+        outputs: Sequence[UsedOutput],
+        minhash: MinHash | None,
+        endings: Sequence[int],
+        lengths: Sequence[int],
     ) -> dict[str, list[CutDocument]]:
-        """Return the cut documents, by their tokenizer."""
+        """Return the cut documents, by their tokenizer. This job cuts conversations at `lengths`."""
         exchange = Exchange(work, "after", "earlier", self._used.bucket_count)
         for number, output in enumerate(outputs):
             files = ListedFiles(output.uri, replace(output.manifest, input={}))
             list(work.map("after", partial(_check_file, number, files), output.compared_files))
             first_holder = self._holders.index((number, output.sources[0]))
-            reader = KeyReader(output, first_holder, minhash, self._used.bucket_count, endings)
+            reader = KeyReader(output, first_holder, minhash, self._used.bucket_count, endings, lengths)
             exchange.scatter(reader, [(number, *task) for task in reader.tasks()])
         cuts = defaultdict(list)
         for buckets in exchange.buckets():

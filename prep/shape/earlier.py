@@ -37,6 +37,7 @@ from prep.loader.index import open_shard_index
 from prep.output.index import IS_CONVERSATION, index_names
 from prep.output.manifest import Json, Manifest
 from prep.parts.workspace import Workspace
+from prep.shape.cut_conversations import starts_of
 from prep.shape.cut_documents import CutDocument, DocumentIds
 from prep.shape.exchange import BUCKET, bucket_of
 from prep.shape.matches import KEYS, first_numbers
@@ -150,6 +151,14 @@ def without_endings(documents: DocumentIds, is_conversation: Flags, endings: Seq
     return DocumentIds(tokens[kept], lengths)
 
 
+def hashes_of_starts(
+    documents: DocumentIds, is_conversation: Flags, lengths: Sequence[int], endings: Sequence[int], key: str
+) -> Iterator[tuple[Int64s, NDArray[np.uint64]]]:
+    """Yield the numbers of conversations, and the hashes that they would have if cut at these lengths."""
+    for numbers, starts in starts_of(documents, is_conversation, lengths):
+        yield numbers, hash_ids(without_endings(starts, is_conversation[numbers], endings), key)
+
+
 def band_keys(bands: pa.ChunkedArray, numbers: Int64s) -> pa.Table:
     """Return a key for each band of each document, with that document's number."""
     count = bands.type.list_size
@@ -168,8 +177,9 @@ class KeyReader:
         minhash: MinHash | None,
         buckets: int,
         endings: Sequence[int],
+        cut_lengths: Sequence[int],
     ) -> None:
-        self._endings = endings
+        self._endings, self._cut_lengths = endings, cut_lengths
         self._file_sizes = {
             (each["source"], each["name"]): each["bytes"] for each in output.manifest.input["files"]
         }
@@ -222,6 +232,10 @@ class KeyReader:
             compared = without_endings(ids_in(ids, dtype), is_conversation, self._endings)
             hashes = hash_ids(compared, output.tokenizer_key)
             yield self._hash_keys(hashes, documents).filter(may_be_whole)
+            for numbers, hashes in hashes_of_starts(
+                compared, is_conversation, self._cut_lengths, self._endings, output.tokenizer_key
+            ):
+                yield self._hash_keys(hashes, documents.take(numbers))
             if decoder:
                 texts = decoder.decode_many(ids, dtype)
                 said = output.headers.said_in(texts, is_conversation) if output.headers else texts

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import flags, offsets_of, one_array, with_columns
+from prep.arrays import Flags, flags, offsets_of, one_array, with_columns
 from prep.fingerprint import fingerprint
 from prep.loader.frames import FrameIds
 from prep.parts.part import Part
@@ -42,11 +42,15 @@ class IdKeys:
         return with_columns(records, dict(zip(self.names, columns, strict=True)))
 
 
+def conversations_in(part: Part) -> Flags:
+    if CONVERSATION in part.records.column_names:
+        return flags(part.records[CONVERSATION])
+    return np.zeros(len(part.records), np.bool_)
+
+
 def stored_ids(part: Part, frame: FrameIds, endings: Sequence[int], dtype: str) -> DocumentIds:
     """If the earlier output has the job's own tokenizer, the parts already hold the ids to compare."""
-    records, is_conversation = np.arange(len(part.records)), np.zeros(len(part.records), np.bool_)
-    if CONVERSATION in part.records.column_names:
-        is_conversation = flags(part.records[CONVERSATION])
+    records, is_conversation = np.arange(len(part.records)), conversations_in(part)
     lengths = np.maximum(0, part.lengths - np.where(is_conversation, 0, frame.size))
     starts = offsets_of(part.lengths)[:-1] + np.where(is_conversation | (lengths == 0), 0, len(frame.before))
     stored = part.read(Segments(records, records, records, lengths, starts, starts), IDS)[IDS]

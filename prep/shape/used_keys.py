@@ -22,9 +22,9 @@ from prep.parts.funnel import AFTER
 from prep.parts.receipt import Receipt
 from prep.parts.workspace import Workspace
 from prep.records import USED_BEFORE
-from prep.shape.earlier import CUT, NOT_USED, ONLY_VALIDATED, band_keys, describe_ranks
+from prep.shape.earlier import CUT, NOT_USED, ONLY_VALIDATED, band_keys, describe_ranks, hashes_of_starts
 from prep.shape.exchange import BUCKET, FileRanges, bucket_of, read_rows, write_rows
-from prep.shape.id_keys import IdKeys, stored_ids
+from prep.shape.id_keys import IdKeys, conversations_in, stored_ids
 from prep.shape.matches import KEYS, PARTS_AT_ONCE, Group, SeenKeys, dropping, first_numbers
 from prep.threads import map_ahead
 from prep.transforms.hashes import BANDS, HASH_HIGH, HASH_LOW
@@ -57,6 +57,8 @@ class Comparison:
     frame: FrameIds
     endings: Sequence[int]
     """The ids that do not count at the end of a conversation."""
+    cut_lengths: Sequence[int]
+    """Those at which earlier outputs have cut conversations."""
 
     @property
     def by_ids(self) -> list[IdKeys]:
@@ -87,6 +89,11 @@ class KeySender:
             if comparison.own:
                 ids = stored_ids(part, comparison.frame, comparison.endings, work.dtype)
                 records = comparison.own.added_to(records, ids)
+                lengths, key = comparison.cut_lengths, comparison.own.tokenizer_key
+                for numbers, hashes in hashes_of_starts(
+                    ids, conversations_in(part), lengths, comparison.endings, key
+                ):
+                    keys.append(pa.table([hashes[:, 0], hashes[:, 1], group.positions[at] + numbers], KEYS))
             documents = records.take(kept)
             keys += self._keys(documents, positions)
             pieces += self._piece_matches(documents, positions, group.first_rows[at])

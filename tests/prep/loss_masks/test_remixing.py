@@ -87,6 +87,7 @@ def test_a_remixed_conversation_that_fits_no_row_is_dropped_and_counted(chat, tm
     [
         ((), "output.format=raw cannot carry"),
         ((TRL, "source.decode=true"), "would lose their loss masks"),
+        ((TRL, "source.transforms=[pii]"), "prepare the conversations again from their messages"),
         ((TRL, "pack.mode=concat"), "would cut replies off"),
     ],
 )
@@ -101,6 +102,23 @@ def test_after_knows_a_conversation_in_any_format(chat, earlier, later):
     second = chat(later, f"after=[{first.folder}]")
     assert stored_documents(second) == [as_stored(each, later) for each in DOCUMENTS[used:]]
     assert second.manifest["documents"]["dropped"] == {"used_before": used}
+
+
+CUT = "source.transforms.chat.too_long=cut"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        (("trl", CUT, "pack.mode=best_fit", "pack.length=30"), ("trl",)),
+        (("trl",), ("olmo", CUT, "source.filter.max_tokens=30")),
+        (("olmo", CUT, "source.filter.max_tokens=30"), ("trl", CUT, "source.filter.max_tokens=40")),
+    ],
+)
+def test_after_knows_a_conversation_that_either_job_cuts(chat, earlier, later):
+    first = chat(*earlier, "budget.tokens=500")
+    second = chat(*later, f"after=[{first.folder}]")
+    assert sorted(row["row"] for each in (first, second) for row in each.index()) == list(range(len(TALKS)))
 
 
 def test_after_refuses_conversations_that_it_could_not_recognise(chat, talks, tmp_path):
