@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import Any
 
 from prep.tokenizer.control import ControlTokens
@@ -116,10 +116,18 @@ def _with_arguments_as_text(call: dict[str, Any]) -> dict[str, Any]:
 class UnusableTemplateError(Exception):
     """The probes show that the template cannot be used. The message continues "the chat template ..."."""
 
+    def __init__(self, fault: str, remedy: str = "") -> None:
+        super().__init__(fault)
+        self.remedy = remedy
+        """A sentence, where a small edit would fix the template."""
+
 
 class Prober:
-    def __init__(self, template: TracedTemplate, control: ControlTokens, eos_token: object) -> None:
+    def __init__(
+        self, template: TracedTemplate, control: ControlTokens, eos_token: object, always_has_tools: bool
+    ) -> None:
         self._template = template
+        self._always_has_tools = always_has_tools
         self._control = control
         self._eos_token = eos_token
         self._traces: dict[tuple[Any, ...], Trace | Exception] = {}
@@ -127,6 +135,7 @@ class Prober:
         self._choose_form()
 
     def _attempt(self, roles: Sequence[str], tools: bool = False, prompt: bool = False) -> Trace | Exception:
+        tools = tools or self._always_has_tools
         key = (self.form, tuple(roles), tools, prompt)
         if key not in self._traces:
             messages = self.form.apply(_conversation(*roles))
@@ -242,7 +251,8 @@ class Prober:
         headers: dict[str, set[str]] = {
             role: set() for role in ("start", "system", "user", "tool", "assistant")
         }
-        ends = set()
+        ends: set[str] = set()
+        endings = set()
         for messages, trace, roles, is_usual in self._probes():
             for index, reply, rest in _replies(messages, trace):
                 before = role_before(messages, index)
@@ -255,16 +265,24 @@ class Prober:
                 elif is_usual and not self._template.has_tags:
                     prompt = self._prompt(roles[:index])
                     raise UnusableTemplateError(
-                        f"starts a reply with {_outline(reply)!r}, which does not fit its "
-                        f"generation prompt {prompt!r}"
+                        f"writes a reply as {_outline(reply)!r}, which does not fit its "
+                        f"generation prompt {prompt!r}",
+                        "End the template with {% if add_generation_prompt %}, the header of a reply, "
+                        "and {% endif %}.",
                     )
-                if is_usual or (rest == "" and "tool_calls" in messages[index]):
-                    ends |= self._end_of(reply, is_call=not is_usual)
+                if is_usual:
+                    endings.add(_ending(reply))
+                elif rest == "" and "tool_calls" in messages[index]:
+                    ends |= self._control.special & {self._last_token(_ending(reply))}
+        trailers = self._trailers(endings)
+        for ending in endings:
+            if not any(ending.endswith(end + trailer) for end, trailer in trailers):
+                ends |= self._end_of(ending)
         named = {header for found in headers.values() for header in found if header.strip()}
         ordered = {
             role: tuple(sorted(found | named, key=lambda h: (-len(h), h))) for role, found in headers.items()
         }
-        layout = TurnLayout(ordered, tuple(sorted(ends)), self._control.pattern)
+        layout = TurnLayout(ordered, tuple(sorted(ends)), trailers, self._control.pattern)
         self._check(layout)
         return layout
 
@@ -283,14 +301,25 @@ class Prober:
             return None if roles[index - 1] != "user" else ""
         return self._header(prompt, reply, first_word)
 
-    def _end_of(self, reply: str, is_call: bool) -> set[str]:
+    def _last_token(self, ending: str) -> str:
+        """Return the control token that a text ends with, or the empty text."""
+        tokens: list[str] = self._control.pattern.findall(ending)
+        return tokens[-1] if tokens and ending.endswith(tokens[-1]) else ""
+
+    def _trailers(self, endings: set[str]) -> tuple[tuple[str, str], ...]:
+        """A special token that can end a reply by itself also ends one that goes on, as with a last EOS."""
+        trailers = {
+            (end, longer.removeprefix(ending))
+            for ending, longer in permutations(endings, 2)
+            if longer.startswith(ending) and (end := self._last_token(ending)) in self._control.special
+        }
+        return tuple(sorted(trailers, key=lambda pair: (-len(pair[1]), pair)))
+
+    def _end_of(self, ending: str) -> set[str]:
         """Return the end-of-turn token of a reply, in a set that is empty if there is none."""
-        after_text = re.split(r"Zq\w+", reply)[-1].rstrip()
-        tokens = self._control.pattern.findall(after_text)
-        if not tokens or not after_text.endswith(tokens[-1]):
+        if not self._last_token(ending):
             return set()
-        if is_call:
-            return {tokens[-1]} & self._control.special
+        tokens = self._control.pattern.findall(ending)
         first_question = self._trace(("user", "assistant"))
         assert first_question is not None
         opening = self._control.pattern.findall(first_question.text.partition("Zq")[0])[-1:]
@@ -308,7 +337,8 @@ class Prober:
                     continue  # Such conversations will be dropped one by one.
                 raise UnusableTemplateError(
                     f"writes no end-of-turn token of this tokenizer after a reply: "
-                    f"{_outline(error.excerpt)!r}"
+                    f"{_outline(error.excerpt)!r}",
+                    "End each reply with {{ eos_token }}, or with another of the tokenizer's special tokens.",
                 ) from None
             for index, message in enumerate(messages):
                 for word in _words(message):
@@ -366,6 +396,11 @@ def _replies(messages: list[Message], trace: Trace) -> Iterator[tuple[int, str, 
         if messages[index]["role"] == "assistant" and index not in seen:
             seen.add(index)
             yield index, trace.text[start:stop], trace.text[stop : trace.stretches[-1][1]]
+
+
+def _ending(reply: str) -> str:
+    """Return what the template writes after the last of a reply's own words."""
+    return re.split(r"Zq\w+", reply)[-1].rstrip()
 
 
 def _without_think_tokens(text: str) -> str:

@@ -3,6 +3,7 @@
 import bisect
 import datetime
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from operator import itemgetter
@@ -35,7 +36,7 @@ REASONS = {
 
 _INDEX = itemgetter(2)
 _TAGS_REMEDY = (
-    "Use a copy of the template with {% generation %} and {% endgeneration %} around each reply and its "
+    "use a copy of the template with {% generation %} and {% endgeneration %} around each reply and its "
     "end-of-turn token, such as TRL's NAME_training.jinja, or set train_on=all."
 )
 
@@ -68,8 +69,10 @@ class ChatTemplate:
         control_tokens: ControlTokens,
         train_on: Literal["assistant", "last", "all"] = "assistant",
         date: datetime.date = DEFAULT_DATE,
+        always_has_tools: bool = False,
     ) -> None:
-        self._arguments = (source, dict(variables), control_tokens, train_on, date)
+        """`always_has_tools` is for a template named `tool_use`, which may fail without them."""
+        self._arguments = (source, dict(variables), control_tokens, train_on, date, always_has_tools)
         self._train_on = train_on
         self._control = control_tokens.pattern
         try:
@@ -81,7 +84,7 @@ class ChatTemplate:
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise UserError(f"The chat template cannot be compiled: {error}") from None
         try:
-            prober = Prober(template, control_tokens, variables.get("eos_token"))
+            prober = Prober(template, control_tokens, variables.get("eos_token"), always_has_tools)
             in_replies = prober.reply_tokens()
         except (UnusableTemplateError, TemplateLimitError) as error:
             fault = f"was stopped, since {error}" if isinstance(error, TemplateLimitError) else error
@@ -91,9 +94,10 @@ class ChatTemplate:
             self._find_replies = layout.tagged_ranges if template.has_tags else layout.traced_ranges
         except (UnusableTemplateError, TemplateLimitError) as error:
             if train_on != "all":
+                edit = error.remedy if isinstance(error, UnusableTemplateError) else ""
                 raise UserError(
                     f"The assistant's text cannot be found with certainty: the chat template {error}. "
-                    + _TAGS_REMEDY
+                    + (f"{edit} Or {_TAGS_REMEDY}" if edit else f"Instead, {_TAGS_REMEDY}")
                 ) from None
         self._form = prober.form
         self._omits_calls = functools.cache(prober.omits_calls)
@@ -122,6 +126,7 @@ class ChatTemplate:
         if " at 0x" in text and " at 0x" not in data:
             raise _DroppedError("template_error", "the template writes a Python object, and not its value")
         wanted = self._check_messages(messages, tools, trace)
+        self._check_unplaced(messages, tools, trace, data)
 
         literal: list[Range] = []
         if self._forgery.may_forge(data):
@@ -152,8 +157,7 @@ class ChatTemplate:
                     written = written or _texts_by_message(trace)
                     self._check_calls(message, index, written.get(index, trace.text))
             elif role != "user" and self._omits_role(str(role), index == 0):
-                reason = {"tool": "tool_results_omitted", "system": "system_omitted"}.get(str(role))
-                raise _DroppedError(reason or "message_omitted", f"message {index + 1}, of the role {role!r}")
+                raise _omission(messages, index)
         if tools and self._omits_tools(bool(messages) and messages[0].get("role") == "system"):
             raise _DroppedError("tools_omitted", "")
 
@@ -162,6 +166,28 @@ class ChatTemplate:
         elif self._train_on == "last":
             replies = replies[-1:]
         return {index for index in replies if len(messages[index]) <= 2 or _has_loss(messages[index])}
+
+    def _check_unplaced(self, messages: list[Message], tools: Any, trace: Trace, data: str) -> None:
+        """A message with no turn of its own must be written elsewhere, as a system message often is."""
+        placed = set(map(_INDEX, trace.stretches))
+        if len(placed) == len(messages):
+            return
+        unseen, position = [], 0
+        for index, message in enumerate(messages):
+            if index not in placed:
+                found = trace.text.find(_text_of(message).strip(), position)
+                position = max(position, found)
+                if found < 0:
+                    unseen.append(index)
+        if not unseen:
+            return
+        # The template may only have changed these texts. Digits in their place show whether it writes them.
+        marker, marked = unused_marker(data + trace.text), list(messages)
+        for index in unseen:
+            marked[index] = self._form.apply([messages[index] | {"content": f"{marker}{index}x"}])[0]
+        text = self._trace(marked, tools, len(data)).text
+        if omitted := set(unseen).difference(map(int, re.findall(f"{marker}([0-9]+)", text))):
+            raise _omission(messages, min(omitted))
 
     def _check_calls(self, message: Message, index: int, written: str) -> None:
         """`written` is the message's text, or the whole text where the template's loop cannot be traced."""
@@ -178,7 +204,7 @@ class ChatTemplate:
         if self._train_on == "all":
             return _all_but_unwanted(trace, len(messages), wanted)
         if not self._template.has_tags and (missing := wanted.difference(map(_INDEX, trace.stretches))):
-            raise _DroppedError("message_omitted", f"message {min(missing) + 1}, a reply")
+            raise _omission(messages, min(missing))
         return self._find_replies(trace, messages, wanted)
 
     def _ranges_with_forgery(
@@ -207,11 +233,22 @@ class ChatTemplate:
         return [(unmarked(start), unmarked(stop)) for start, stop in trained], literal
 
 
+def _omission(messages: list[Message], index: int) -> _DroppedError:
+    role = str(messages[index].get("role"))
+    reason = {"tool": "tool_results_omitted", "system": "system_omitted"}.get(role, "message_omitted")
+    return _DroppedError(reason, f"message {index + 1}, of the role {role!r}")
+
+
 def _texts_by_message(trace: Trace) -> dict[int, str]:
     texts: dict[int, str] = {}
     for start, stop, index in trace.stretches:
         texts[index] = texts.get(index, "") + trace.text[start:stop]
     return texts
+
+
+def _text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 def _has_loss(message: Message) -> bool:

@@ -8,7 +8,9 @@ most of the time.
 
 import datetime
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import accumulate, count
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jinja2
@@ -223,23 +225,39 @@ class _TracedContext(Context):
     recorder: _Recorder
 
 
+class _Compiled(NamedTuple):
+    code: CodeType
+    strings: set[str]
+    sought: set[str]
+    has_tags: bool
+
+
+@lru_cache(maxsize=8)
+def _compile(source: str, date: datetime.date) -> _Compiled:
+    """Records may bring many sets of variables for one template, and compiling takes longer than probing."""
+    sandbox = Sandbox(date)
+    sandbox.add_extension(_GenerationTag)
+    tree = sandbox.parse(source)
+    strings, sought = _strings(tree), _sought_strings(tree)
+    generator = _TracingGenerator(sandbox, None, None, optimized=False)
+    generator.visit(tree)
+    code = compile(generator.stream.getvalue(), "<chat template>", "exec")  # type: ignore[attr-defined]
+    return _Compiled(code, strings, sought, has_tags=generator.tag_places == {True})
+
+
 class TracedTemplate:
     """A compiled template. Whatever the template raises, at any stage, is passed on."""
 
     def __init__(self, source: str, variables: Mapping[str, Any], date: datetime.date) -> None:
         self._sandbox = sandbox = Sandbox(date)
-        sandbox.add_extension(_GenerationTag)
-        tree = sandbox.parse(source)
-        self.constants = _strings(tree) | {value for value in variables.values() if isinstance(value, str)}
+        compiled = _compile(source, date)
+        self.constants = compiled.strings | {value for value in variables.values() if isinstance(value, str)}
         """All the text that the template can write by itself."""
-        self.sought = _sought_strings(tree)
+        self.sought = compiled.sought
         """The texts that it cuts strings at, or replaces."""
-        generator = _TracingGenerator(sandbox, None, None, optimized=False)
-        generator.visit(tree)
-        self.has_tags = generator.tag_places == {True}
+        self.has_tags = compiled.has_tags
         """Tags in a macro do not count: the macro's text may be changed or moved before it is written."""
-        code = compile(generator.stream.getvalue(), "<chat template>", "exec")  # type: ignore[attr-defined]
-        self._run = jinja2.Template.from_code(sandbox, code, {}).root_render_func
+        self._run = jinja2.Template.from_code(sandbox, compiled.code, {}).root_render_func
         self._variables = {**sandbox.globals, "documents": None, **variables}
         self._context = _TracedContext(sandbox, self._variables, None, {})
 

@@ -56,7 +56,7 @@ REASONS = {
 SHOWN = "chat:shown"
 """The text as the transforms before `chat` got it."""
 TEMPLATES_KEPT = 64
-"""A template is compiled and probed for each set of variables that the records bring."""
+"""A template is probed for each set of variables that the records bring."""
 _NO_MEDIA = (None, "", "[]", "{}", "null", "false", "0")
 _SET_BY_CHAT = ("messages", "tools", "add_generation_prompt")
 
@@ -134,7 +134,9 @@ class PinnedChat(Chat):
         assert self.control, "it has yet to learn of the tokenizer"
         variables = {**self.tokens, **self.variables, **variables}
         date = datetime.date.fromisoformat(self.date)
-        return ChatTemplate(self.sources[name], variables, self.control, self.train_on, date)
+        return ChatTemplate(
+            self.sources[name], variables, self.control, self.train_on, date, name == TOOL_USE
+        )
 
     def conversations(self, records: Records) -> Iterator[tuple[int, Conversation | ConversationError]]:
         """Read each record that is kept so far."""
@@ -197,7 +199,7 @@ def _as_json(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
 class _Renderer:
     def __init__(self, chat: PinnedChat) -> None:
         self._chat = chat
-        self._plain = chat.compile(DEFAULT, {})
+        self._plain = {DEFAULT: chat.compile(DEFAULT, {})}
         self._template = lru_cache(TEMPLATES_KEPT)(self._compile)
 
     def _compile(self, name: str, variables: bytes) -> ChatTemplate | Unrenderable:
@@ -213,11 +215,19 @@ class _Renderer:
         except UserError as error:
             return Unrenderable("template_error", str(error))
 
-    def _render(self, conversation: Conversation) -> Rendered | Unrenderable:
+    def _render(self, conversation: Conversation, at: int) -> Rendered | Unrenderable:
         messages, tools, variables = conversation
         name = TOOL_USE if tools and TOOL_USE in self._chat.sources else DEFAULT
-        if name == DEFAULT and not variables:
-            return self._plain.render(messages, tools)
+        if name not in self._plain:
+            try:
+                self._plain[name] = self._chat.compile(name, {})
+            except UserError as error:
+                # Only now, since data without tools has no use for this template.
+                raise TransformError(
+                    f"it has tools, and the tokenizer's template {name} is refused. {error}", at
+                ) from None
+        if not variables:
+            return self._plain[name].render(messages, tools)
         template = self._template(name, json_column.dumps(variables))
         return template if isinstance(template, Unrenderable) else template.render(messages, tools)
 
@@ -231,10 +241,13 @@ class _Renderer:
         verdicts: list[DropVerdict | None] = [None] * count
         lost_reasoning = np.zeros(count, np.int64)
         for at, found in self._chat.conversations(records):
-            result = found if isinstance(found, ConversationError) else self._render(found)
-            omitted = _omitted_keys(found, result)
-            if "function_calls" in omitted:
-                result = Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
+            result = found if isinstance(found, ConversationError) else self._render(found, at)
+            if isinstance(found, Conversation) and isinstance(result, Rendered):
+                omitted = _omitted_keys(found.messages, result.text)
+                if "function_calls" in omitted:
+                    result = Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
+                elif omitted:
+                    lost_reasoning[at] = 1
             if not isinstance(result, Rendered):
                 verdicts[at] = DropVerdict(result.reason, result.detail)
                 texts[at] = self._chat.as_read(records, at)
@@ -242,8 +255,6 @@ class _Renderer:
             texts[at], trained[at], literal[at] = result.text, result.trained, result.literal
             if self._chat.adds_compared_text and isinstance(found, Conversation):
                 compared[at] = said_in(found.messages, with_system=False)
-            if omitted:
-                lost_reasoning[at] = 1
         columns = {
             "text": pa.array(texts, pa.large_string()),
             TRAINED: pa.array(trained, RANGES),
@@ -308,14 +319,13 @@ def said_in(messages: list[Message], with_system: bool) -> str:
     return "\n\n".join(pieces)
 
 
-def _omitted_keys(found: Conversation | ConversationError, result: object) -> list[str]:
+def _omitted_keys(messages: list[Message], text: str) -> list[str]:
     """Look in the text for reasoning, and for calls in OLMo's form, which only some templates write."""
-    if not isinstance(found, Conversation) or not isinstance(result, Rendered):
-        return []
-    return [
-        key
-        for message in found.messages
-        if len(message) > 2 or "content" not in message
-        for key in ("reasoning_content", "function_calls")
-        if str(message.get(key) or "").strip() not in result.text
-    ]
+    sought = []
+    for message in messages:
+        content = message.get("content")
+        if len(message) > 2 or content is None:
+            sought += [(key, str(message.get(key) or "")) for key in ("reasoning_content", "function_calls")]
+        if content and message["role"] == "assistant" and "</think>" in content:
+            sought.append(("content", content.partition("</think>")[0].rpartition("<think>")[2]))
+    return [key for key, value in sought if value.strip() not in text] if sought else []

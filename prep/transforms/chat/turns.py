@@ -5,6 +5,7 @@ token. `probes` finds a template's headers and end tokens. Every reply of every 
 against them here.
 """
 
+import bisect
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class TurnLayout:
     """What can start a reply, by `role_before`, the longest first. Mistral's header is the empty text."""
     ends: tuple[str, ...]
     """The end-of-turn tokens."""
+    trailers: tuple[tuple[str, str], ...]
+    """An end-of-turn token, and what follows it in only some replies, such as an EOS after the last."""
     control: re.Pattern[str]
 
     def header_end(self, text: str, start: int, stop: int, before: str) -> int | None:
@@ -47,9 +50,12 @@ class TurnLayout:
         return None
 
     def turn_end(self, text: str, start: int, stop: int) -> int | None:
-        """Return where the end-of-turn token stops, if only white space follows it."""
+        """Return where the end-of-turn token stops, if only white space or a trailer follows it."""
         while stop > start and text[stop - 1].isspace():
             stop -= 1
+        for end, trailer in self.trailers:
+            if text.endswith(end + trailer, start, stop):
+                return stop - len(trailer)
         return stop if text.endswith(self.ends, start, stop) else None
 
     def traced_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
@@ -88,9 +94,9 @@ class TurnLayout:
         return token.end() if is_adjacent and token and token[0] in self.ends else None
 
     def tagged_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
-        """Return the same by the generation tags, less any header or last newline that they include."""
+        """Return the same by the generation tags, but with no header, and up to the end-of-turn token."""
         text = trace.text
-        replies = {index for index, message in enumerate(messages) if message.get("role") == "assistant"}
+        replies = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
         headers: dict[int, Range] = {}
         for start, stop, index in trace.stretches:
             if index in wanted and index not in headers:
@@ -102,12 +108,14 @@ class TurnLayout:
         tagged = trace.tagged
         if not trace.stretches and len(tagged) == len(replies):
             # The template loops over messages of its own making, and has kept the replies apart.
-            tagged = [(start, stop, at) for (start, stop, _), at in zip(tagged, sorted(replies), strict=True)]
+            tagged = [(start, stop, at) for (start, stop, _), at in zip(tagged, replies, strict=True)]
         blocks: list[tuple[int, int, int]] = []
         for start, stop, index in tagged:
-            if index == NO_MESSAGE and wanted != replies:
+            if index == NO_MESSAGE and len(wanted) < len(replies):
                 raise UncertainTurnError("its generation tags stand outside a loop over the messages")
-            if index != NO_MESSAGE and max((at for at in replies if at <= index), default=None) not in wanted:
+            # Tags may stand in a later message, for a token that ends the reply before it.
+            earlier = bisect.bisect_right(replies, index)
+            if index != NO_MESSAGE and (not earlier or replies[earlier - 1] not in wanted):
                 continue
             if blocks and blocks[-1][1:] == (start, index):
                 start = blocks.pop()[0]
@@ -118,6 +126,14 @@ class TurnLayout:
             # Tags that begin further on in a header do so on purpose, to train a `<think>` that it ends with.
             if start == header_start or text[start:header_stop].isspace():
                 start = header_stop
+            stop = self.turn_end(text, start, stop) or self._end_after_tags(text, stop) or stop
             if start < stop:
-                ranges.append((start, self.turn_end(text, start, stop) or stop))
+                ranges.append((start, stop))
         return ranges
+
+    def _end_after_tags(self, text: str, stop: int) -> int | None:
+        """Tags often close before the end-of-turn token. A model that is trained so never stops."""
+        while text[stop : stop + 1].isspace():
+            stop += 1
+        token = self.control.match(text, stop)
+        return token.end() if token and token[0] in self.ends else None

@@ -203,6 +203,26 @@ def test_the_template_is_chosen_as_transformers_and_its_processors_do(job, tmp_p
         assert "".join(row[0] for row in rows(job(records))) == marks
 
 
+def test_the_template_for_tools_is_tried_with_tools_and_refused_only_for_data_that_has_them(job, tmp_path):
+    def use(name, for_tools):
+        named = [{"name": "tool_use", "template": for_tools}, {"name": "default", "template": CHATML}]
+        job.tokenizer = chat_tokenizer(tmp_path / name, named)
+
+    records = [*PLAIN, PLAIN[0] | {"tools": [{"name": "f"}]}]
+    use("needs_tools", "{{ tools | length }}" + CHATML)
+    assert rows(job(records))[1].startswith("1<s>")
+    use("no_end", CHATML.replace("{{ eos_token }}", ""))
+    assert len(rows(job(PLAIN))) == 1
+    assert "template tool_use is refused. The assistant's text cannot be found" in job.refusal(records)
+
+
+def test_reasoning_that_a_template_cuts_out_of_a_reply_is_counted(job):
+    records = [{"messages": dialogue("Q", f"<think>{each}</think>A")} for each in ("Hmm.", "\n")]
+    cutting = CHATML.replace("m.content", "m.content.split('</think>')[-1]")
+    assert job(records, f"chat.template={cutting}").manifest["notes"] == {"reasoning_omitted": 1}
+    assert not job(records).manifest.get("notes")
+
+
 def test_the_users_template_is_stored_by_its_content_and_gets_the_date_and_the_variables(job, tmp_path):
     text = "{{ strftime_now('%Y') }} {{ mood }} " + CHATML
     (path := tmp_path / "mine.jinja").write_text(text)

@@ -166,6 +166,32 @@ def test_tags_do_not_bring_the_header_or_the_last_newline_into_the_loss():
     assert trained(template(source).render(DIALOGUE)) == trained(template().render(DIALOGUE))
 
 
+@pytest.mark.parametrize("space", ["", " "])
+def test_tags_that_close_before_the_end_of_the_turn_do_not_leave_it_untrained(space):
+    tagged = "{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}{{ m.content }}"
+    chat = template(PLAIN.replace("{{ m.content }}", tagged + "{% endgeneration %}{% endif %}" + space))
+    messages = [user("a"), reply("b"), user("c"), reply("")]
+    assert trained(chat.render(messages)) == [f"b{space}<|close|>", f"{space}<|close|>"]
+
+
+@pytest.mark.parametrize(
+    "after",
+    ["{{ eos_token if loop.last and not add_generation_prompt }}", "{{ bos_token if not loop.last }}"],
+)
+def test_a_token_that_follows_the_end_of_only_some_turns_has_no_loss(after):
+    source = PLAIN.replace(
+        "{% endfor %}", "{% if m.role == 'assistant' %}" + after + "{% endif %}{% endfor %}"
+    )
+    assert trained(template(source).render(DIALOGUE)) == ["你好<|close|>", "\nassistant <|close|>"]
+
+
+def test_a_refusal_names_the_edit_that_would_fix_the_template():
+    with pytest.raises(UserError, match=r"End the template with \{% if add_generation_prompt"):
+        template(UNCERTAIN["no generation prompt"])
+    with pytest.raises(UserError, match=r"End each reply with \{\{ eos_token"):
+        template(UNCERTAIN["no end token"])
+
+
 def test_a_reply_that_is_unlike_the_probes_is_dropped():
     for old, new in [
         ("{{ m.role }}", "{{ m.name or m.role }}"),
@@ -216,6 +242,41 @@ def test_what_a_template_would_omit_is_a_reason():
     assert (
         reason(one_call.render([user("a"), reply("", tool_calls=[call(), call()])])) == "tool_calls_omitted"
     )
+
+
+def test_a_question_or_a_reply_that_is_omitted_only_in_some_places_is_a_reason():
+    last_turns = template(PLAIN.replace("in messages", "in messages[-6:]"))
+    assert last_turns.render([user("first"), user("b"), *DIALOGUE, reply("c")]) == (
+        "message_omitted",
+        "message 1, of the role 'user'",
+    )
+    first_turns = (
+        "{% for m in messages[:2] %}{% if m.role == 'user' %}{{ m.content }}{% else %}"
+        "{% generation %}{{ m.content }}</s>{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    no_loop = "{{ messages[0].content | tojson }}{{ messages[1].content | tojson }}"
+    messages = [user('"a"'), reply("b\nb"), user("c"), reply("d")]
+    for chat in (template(first_turns), template(no_loop, train_on="all")):
+        assert trained(chat.render(messages[:2]))
+        assert chat.render(messages) == ("message_omitted", "message 3, of the role 'user'")
+
+
+def test_a_system_message_that_a_later_one_replaces_is_a_reason():
+    chat = template(
+        "{{ messages | selectattr('role', '==', 'system') | map(attribute='content') | list | last }}"
+        + PLAIN.replace("in messages", "in messages if m.role != 'system'")
+    )
+    first, second = ({"role": "system", "content": each} for each in ("Be brief.", "Be kind."))
+    assert trained(chat.render([first, *DIALOGUE]))
+    assert reason(chat.render([first, *DIALOGUE, second, *DIALOGUE])) == "system_omitted"
+
+
+def test_a_result_that_is_omitted_since_its_call_is_only_text_is_a_reason():
+    condition = "if m.role != 'tool' or messages[messages.index(m) - 1].tool_calls"
+    chat = template(WITH_TOOLS.replace("in messages", f"in messages {condition}"))
+    assert trained(chat.render(CALLING))
+    messages = [user("a"), reply("f()"), {"role": "tool", "content": "Sunny"}, reply("c")]
+    assert reason(chat.render(messages)) == "tool_results_omitted"
 
 
 def test_a_call_that_is_omitted_only_in_some_places_is_a_reason_too():
