@@ -12,6 +12,7 @@ from prep.storage import retries
 from tests.support.hub import Hub
 from tests.support.inputs import write
 from tests.support.jobs import byte_tokenizer, job_arguments, prepare, refusal, shardmill
+from tests.support.text import texts
 from tests.support.warcs import by_record, crawl, page, record
 
 WAT = by_record([record("metadata", "{}", "application/json")])
@@ -80,6 +81,12 @@ def test_only_the_pages_of_a_mixed_input_are_extracted(tmp_path):
     source = folder(tmp_path, {"a.jsonl": '{"text": "<p>row</p>"}', "b.warc.gz": crawl(["one"])})
     output = prepare(f"[{source}/a.jsonl,{source}/b.warc.gz]", tmp_path / "out")
     assert output.documents() == ["<p>row</p>", "one"]
+
+
+@pytest.mark.parametrize("name", ["text_jsonl", "text_parquet"])
+def test_pages_become_a_text_output_though_the_job_does_not_list_extract(tmp_path, name):
+    source = folder(tmp_path, {"a.warc.gz": crawl(["one", "two"])})
+    assert texts(prepare(source, tmp_path / "out", f"output.format={name}")) == ["one", "two"]
 
 
 def test_pages_that_only_a_later_archive_holds_are_not_written_as_html(tmp_path):
