@@ -139,6 +139,11 @@ class Source:
         kinds = [str(each.kind) for each in self.transforms if not each.is_built_in]
         return [*kinds, function] if function else kinds
 
+    @property
+    def is_code(self) -> bool:
+        """Whether the job asks for source code, so that a web page or a data file in a tree is code too."""
+        return any(each.kind == "fim" for each in self.transforms)
+
 
 @dataclass(frozen=True)
 class MixtureComponent:

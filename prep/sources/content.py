@@ -110,6 +110,16 @@ def first_content(file: SourceFile) -> bytes:
     return b""
 
 
+def is_not_text(head: bytes, encoding: str) -> bool:
+    """Whether a file that begins so is binary. Text in UTF-16 or UTF-32 also has many zero bytes."""
+    is_wide = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
+    return kinds.is_binary(head) and not (is_wide or head.startswith(tuple(BYTE_ORDER_MARKS)))
+
+
+def is_lfs_pointer(head: bytes) -> bool:
+    return bool(_LFS_POINTER.match(head))
+
+
 @lru_cache(maxsize=16)
 def head_of(file: SourceFile) -> FileHead:
     """Read the start of a text file. Raise if it is clearly the wrong file type."""
@@ -189,7 +199,7 @@ def refuse_failed_download(file: SourceFile, head: bytes | None = None, may_be_h
         if not (file.format == "archive" and kinds.is_archive(head)):
             kinds.refuse_wrong_kind(file, head)
         return
-    if _LFS_POINTER.match(head):
+    if is_lfs_pointer(head):
         raise UserError(f"{file.shown} is a Git LFS pointer, not the data. Run `git lfs pull` in its folder.")
     if not may_be_html and _WEB_PAGE.match(head):
         raise UserError(

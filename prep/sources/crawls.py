@@ -31,7 +31,8 @@ def format_of_pages(files: Sequence[SourceFile], source: Source) -> str | None:
         return "warc"
     # The first release read HTML files as plain text, and no job of that time has a built-in transform.
     kinds = [each.kind for each in source.transforms if each.is_built_in]
-    if kinds and _outweigh_the_rest(htmls, files):
+    # In a job for code, they are source files.
+    if kinds and ("extract" in kinds or not source.is_code) and _outweigh_the_rest(htmls, files):
         return "html"
     has_data = any(selection.is_data(file) and not is_left_by_a_crawler(file) for file in files)
     return "html" if htmls and "extract" in kinds and not has_data else None
@@ -92,7 +93,7 @@ def refuse_warc_among_text(files: Sequence[SourceFile], key: str) -> None:
 
 def warn_if_markup_is_text(files: Sequence[SourceFile], source: Source) -> None:
     htmls = [file for file in files if file.format == "text" and is_named_as("html", file)]
-    if source.format != "text" and _outweigh_the_rest(htmls, files):
+    if source.format != "text" and not source.is_code and _outweigh_the_rest(htmls, files):
         log.warning(
             "This job reads %s, such as %s, as plain text with all the markup. To extract their text, set "
             "source.format=html. To keep the markup without this warning, set source.format=text.",

@@ -18,7 +18,7 @@ from prep.errors import UserError, did_you_mean
 from prep.filenames import CLAIM, MANIFEST
 from prep.numerals import plural
 from prep.recipe import Source, SplitName
-from prep.sources import common_crawl, copies, crawls, kinds, layouts, selection
+from prep.sources import checkouts, common_crawl, copies, crawls, kinds, layouts, selection
 from prep.sources.content import first_content
 from prep.sources.files import OUTPUT_FORMAT, SourceFile
 from prep.sources.readers import READERS, warc
@@ -123,7 +123,10 @@ def _expand(
     if files := crawls.pages_among([file for file in found if not selection.is_about_the_data(file)], source):
         missed = [f for f in found if not (crawls.is_left_by_a_crawler(f) or crawls.is_named_as("warc", f))]
         return _Expansion(files, missed, listed)
-    files = _choose(found, source.format)
+    if (data := _data_among(found, source.format)) is not None:
+        files = data
+    else:  # What is left out of a tree has a warning of its own.
+        files = candidates = _as_tree(found, source, key)
     crawls.refuse_warc_among_text(files, key)
     selection.warn_if_mixed(files, key)
     if not files:
@@ -316,10 +319,10 @@ def _with_archives_found(files: list[SourceFile]) -> list[SourceFile]:
     return [replace(file, format="archive") if file in archives else file for file in files]
 
 
-def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:
-    """In a folder of data files, keep only those. In a tree of text or code, keep every file."""
+def _data_among(files: list[SourceFile], forced_format: str) -> list[SourceFile] | None:
+    """Return the files to read in a folder of data, and None for a tree of text or code."""
     if forced_format == "text":
-        return files
+        return None
     content = [file for file in files if not selection.is_about_the_data(file)]
     if forced_format != "auto":
         return content
@@ -329,13 +332,22 @@ def _choose(files: list[SourceFile], forced_format: str) -> list[SourceFile]:
     for packed in (("archive", "warc"), ("warc",)):
         if selection.is_folder_of_data(content, chosen := [f for f in data if f.format not in packed]):
             return chosen
-    if doubtful := [file.name for file in content if file.format in selection.ALSO_PLAIN_TEXT]:
+    return None
+
+
+def _as_tree(files: list[SourceFile], source: Source, key: str) -> list[SourceFile]:
+    """Every file is input. In a tree of code, that is every file that holds text."""
+    # Most checkouts have a file of JSON or CSV, so there only JSON Lines is worth a warning.
+    records = ("jsonl",) if source.is_code else selection.ALSO_PLAIN_TEXT
+    if doubtful := [f.name for f in files if f.format in records and not selection.is_about_the_data(f)]:
         log.warning(
             "Most of this folder is not data files, so it is read as a tree of text, and so is %s. "
             "To read records instead, name the files, as in source.path='FOLDER/*%s'.",
             doubtful[0],
             posixpath.splitext(doubtful[0])[1],
         )
+    if source.is_code:
+        return checkouts.text_files_among(files, source, key)
     return [
         replace(file, format="text") if file.format in selection.ALSO_PLAIN_TEXT else file for file in files
     ]

@@ -14,9 +14,9 @@ from prep.errors import UserError
 from prep.recipe import Source
 from prep.sources import crawls, layouts, selection
 from prep.sources.archives import MEMBER_BYTES_IN_MEMORY, Allowance, Member, MemberCopy, members
-from prep.sources.content import BYTE_ORDER_MARKS, first_content, open_stored
+from prep.sources.content import first_content, is_not_text, open_stored
 from prep.sources.files import MemberEntry, SourceFile
-from prep.sources.kinds import is_archive, is_binary
+from prep.sources.kinds import is_archive
 
 IGNORED, UNREAD = "ignored_member", "unread_member"
 REASONS = {
@@ -126,10 +126,7 @@ class _MemberList:
         if file.format == "text" and not selection.is_data(file):
             if is_archive(head := first_content(file)) and file.compression:
                 return _Listed(replace(file, format="archive"), copy, None)
-            is_wide = file.encoding.startswith(("utf-16", "utf-32")) or head.startswith(
-                tuple(BYTE_ORDER_MARKS)
-            )
-            if is_binary(head) and not is_wide:
+            if is_not_text(head, file.encoding):
                 return _Listed(file, copy, _reason_to_leave(file))
         return _Listed(file, copy, None)
 

@@ -18,6 +18,8 @@ from prep.sources.records import MOST_RECORDS_IN_A_BATCH, Batch, Reader, Request
 from prep.sources.values import from_arrow, nulls
 
 SUFFIXES = (".txt", ".text")
+_NAMED_AS_RECORDS = (".json", ".jsonl", ".ndjson", ".jsonlines", ".csv", ".tsv")
+"""Such a file is plain text only if the user has said so, or if it is part of a tree of text or code."""
 _ESCAPES = {r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\f": "\f", r"\0": "\0"}
 _ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
 _JSON_LINES = re.compile(rb'\s*+\{ ?"[^\n]*?": ?[^\n]*\}\s*?\n\s*+\{ ?"')
@@ -62,7 +64,7 @@ def check(file: SourceFile, request: Request) -> None:
     name, is_forced = file.stem, request.source.format == "text"
     # In a tree of text or code, a web page is one more document, and so is a file of JSON or CSV.
     refuse_failed_download(file, head_of(file).text, may_be_html=is_forced or not name.endswith(SUFFIXES))
-    if not is_forced and not name.endswith((".json", ".csv", ".tsv")):
+    if not is_forced and not name.endswith(_NAMED_AS_RECORDS):
         _refuse_misnamed_records(file, head_of(file).text, request.source.text_column)
     for column in request.columns:
         if column.required and column.name != request.source.text_column:
@@ -93,7 +95,7 @@ def _refuse_misnamed_records(file: SourceFile, first_bytes: bytes, text_column: 
 
 def record_format(file: SourceFile, source: Source) -> str | None:
     """Return the format of the records that a file of plain text seems to hold, if it does."""
-    if file.format != "text" or source.format == "text" or file.stem.endswith((".json", ".csv", ".tsv")):
+    if file.format != "text" or source.format == "text" or file.stem.endswith(_NAMED_AS_RECORDS):
         return None
     head = head_of(file).text
     is_separated = source.separator == Source.separator and source.separator.encode() in head

@@ -11,6 +11,7 @@ from prep.sources import readers
 from prep.sources.files import SourceFile
 from prep.sources.readers.archive import first_members
 from prep.sources.records import Request
+from prep.sources.selection import ALSO_PLAIN_TEXT
 from prep.transforms.code.fim import KIND, joins_repositories
 
 TEXT_COLUMNS = ("text", "content", "code")
@@ -34,6 +35,8 @@ def with_code_columns(source: Source, files: Sequence[SourceFile]) -> Source:
         return source
     if source.text_column == Source.text_column and source.template == Template():
         found = _first_present(TEXT_COLUMNS, first, source)
+        if not found and first.format in ALSO_PLAIN_TEXT:
+            raise _no_column(TEXT_COLUMNS, "source.text_column", first, source)
         source = replace(source, text_column=found or source.text_column)
     if not joins_repositories(fim):
         return source
@@ -46,9 +49,7 @@ def with_code_columns(source: Source, files: Sequence[SourceFile]) -> Source:
     for option, names in USUAL_COLUMNS.items():
         options[option] = options.get(option) or _first_present(names, first, source)
         if not options[option]:
-            raise UserError(
-                f"{first.shown} has none of the columns {', '.join(names)}. Set {fim.key}.{option}."
-            )
+            raise _no_column(names, f"{fim.key}.{option}", first, source)
     transforms = (replace(each, options=options) if each is fim else each for each in source.transforms)
     return replace(source, transforms=tuple(transforms))
 
@@ -61,6 +62,16 @@ def _first_present(names: Sequence[str], file: SourceFile, source: Source) -> st
                 readers.check(readable, Request(source, (Column(name, "label"),)))
                 return name
     return None
+
+
+def _no_column(names: Sequence[str], setting: str, file: SourceFile, source: Source) -> UserError:
+    with _unpacked(file, source) as readable:
+        if readable.format != "csv":  # Its header is found by the name of the text column.
+            readers.check(readable, Request(source, ()))  # Damage would be the true cause.
+    return UserError(
+        f"{file.shown} has none of the columns {', '.join(names)}. Set {setting}. Or, if it is a file in a "
+        "checkout, set source.format=text."
+    )
 
 
 @contextmanager
@@ -77,6 +88,11 @@ def _check_folders(fim: TransformSettings, files: Sequence[SourceFile]) -> None:
     """One checkout would otherwise be taken for a repository in each of its folders."""
     if any(map(fim.options.get, USUAL_COLUMNS)):
         raise UserError(f"{fim.key}: plain files have no columns. Remove repository_column and path_column.")
+    if archive := next((file for file in files if file.format == "archive"), None):
+        raise UserError(
+            f"{fim.key}: it is not known which folders of {archive.shown} are repositories. Unpack it, and "
+            "set source.path to the folder that holds a folder for each repository."
+        )
     if loose := next((file for file in files if file.format == "text" and "/" not in file.name), None):
         raise UserError(
             f"{fim.key}: {loose.shown} is in no repository. Set source.path to one folder that holds a "
