@@ -68,7 +68,9 @@ UNREADABLE = (
 )
 """The reasons that `source.on_error` applies to. Under any other reason, a record was dropped on purpose."""
 DUPLICATE, NEAR_DUPLICATE, USED_BEFORE = "duplicate", "near_duplicate", "used_before"
-RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, "over_budget", "partial_row")
+JOINED = "joined_to_repository"
+"""The record has no tokens, since they are in its repository's document. It does not count as dropped."""
+RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, JOINED, "over_budget", "partial_row")
 """A transform may not use these, since they mean something to later steps."""
 
 Kind = Literal["text", "number", "label", "labels", "printed", "json", "record"]

@@ -83,6 +83,11 @@ def _doubts(manifest: Manifest, listed: int, ids: int) -> Iterator[str]:
             f"With output.dropped={recipe.output.dropped}, the output does not list "
             f"{plural(unlisted, 'dropped record')}. A job with output.dropped=all lists each one."
         )
+    if joined := manifest.documents.get("joined"):
+        yield (
+            f"The index names only the first file of a repository's document. It does not list the "
+            f"{plural(joined, 'other file')} in those documents."
+        )
     if unreadable := sum(dropped.get(reason, 0) for reason in UNREADABLE):
         yield f"{plural(unreadable, 'record')} could not be read, and may have lost the id. See {SKIPPED}."
     budgets = list(filter(None, [recipe.budget.tokens, recipe.budget.train_tokens]))

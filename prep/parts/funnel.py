@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Flags, Int64s, one_array
-from prep.records import PAYLOAD_PREFIX, columns_under
+from prep.records import JOINED, PAYLOAD_PREFIX, columns_under
 
 FUNNEL_PREFIX = "funnel:"
 STEP = f"{FUNNEL_PREFIX}step"
@@ -54,6 +54,8 @@ class Funnel:
     """By step and reason."""
     lost_bytes: Counter[str] = field(default_factory=Counter)
     """By step. Negative where a step makes the text longer."""
+    joined: int = 0
+    """By so many, the step `repositories` has lessened the documents, without dropping any."""
 
     @classmethod
     def of(cls, records: pa.Table) -> "Funnel":
@@ -63,6 +65,7 @@ class Funnel:
             for each in pc.value_counts(steps_and_reasons(records).drop_null()).to_pylist():
                 step, _, reason = each["values"].rpartition("\n")
                 funnel.dropped[step, reason] = each["counts"]
+            funnel.joined = funnel.dropped.pop((REPOSITORIES, JOINED), 0)
         for name, column in columns_under(LOST_PREFIX, records).items():
             funnel.lost_bytes[name.removeprefix(LOST_PREFIX)] = _total(column)
         return funnel
@@ -72,21 +75,27 @@ class Funnel:
         lost_bytes = self.lost_bytes.copy()
         lost_bytes.update(other.lost_bytes)  # Unlike +, this keeps negative counts.
         totals = self.documents + other.documents, self.text_bytes + other.text_bytes
-        return Funnel(*totals, self.dropped + other.dropped, lost_bytes)
+        return Funnel(*totals, self.dropped + other.dropped, lost_bytes, self.joined + other.joined)
 
-    def remove(self, dropped: Mapping[tuple[str, str], int], lost_bytes: Mapping[str, int]) -> None:
+    def remove(
+        self, dropped: Mapping[tuple[str, str], int], lost_bytes: Mapping[str, int], joined: int = 0
+    ) -> None:
         """Record what later steps have taken."""
-        self.documents -= sum(dropped.values())
+        self.documents -= sum(dropped.values()) + joined
+        self.joined += joined
         self.text_bytes -= sum(lost_bytes.values())
         self.dropped += Counter(dropped)
         self.lost_bytes.update(lost_bytes)
 
     def rows(self, steps: Sequence[str], seconds: Mapping[str, float]) -> list[FunnelRow]:
-        documents, size = self.documents + self.dropped.total(), self.text_bytes + self.lost_bytes.total()
+        documents = self.documents + self.joined + self.dropped.total()
+        size = self.text_bytes + self.lost_bytes.total()
         by_count, rows = sorted(self.dropped.items(), key=lambda each: (-each[1], each[0])), []
         for step in steps:
             dropped = {reason: times for (its_step, reason), times in by_count if its_step == step}
             documents_out, bytes_out = documents - sum(dropped.values()), size - self.lost_bytes[step]
+            if step == REPOSITORIES:
+                documents_out -= self.joined
             time = round(seconds[step], 4) if seconds.get(step) else None
             rows.append(FunnelRow(step, documents, documents_out, size, bytes_out, dropped, time))
             documents, size = documents_out, bytes_out

@@ -12,7 +12,7 @@ from prep.arrays import Int64s
 from prep.parts.funnel import Funnel
 from prep.parts.part import Reading
 from prep.recipe import SplitName
-from prep.records import FOUND_PREFIX, NOTE_PREFIX, UNREADABLE, columns_under, notes_of
+from prep.records import FOUND_PREFIX, JOINED, NOTE_PREFIX, UNREADABLE, columns_under, notes_of
 
 
 @dataclass
@@ -25,18 +25,23 @@ class Counts:
     found: Counter[tuple[str, int]] = field(default_factory=Counter)
     """For each `found:` column and each number in it, the records that list it. Dropped ones count too."""
     funnel: Funnel = field(default_factory=Funnel, compare=False)
+    joined: int = 0
+    """The files that are in their repository's document, apart from the first of each."""
 
     @classmethod
     def of(cls, records: pa.Table) -> "Counts":
         def total(column: str) -> int:
             return int(pc.sum(records[column]).as_py() or 0)
 
-        reasons = pc.value_counts(records["reason"].drop_null()).to_pylist()
+        counted = pc.value_counts(records["reason"].drop_null()).to_pylist()
+        reasons = Counter({each["values"]: each["counts"] for each in counted})
+        joined = reasons.pop(JOINED, 0)
         return cls(
             documents=records["reason"].null_count,
             tokens=total("tokens"),
             text_bytes=total("text_bytes"),
-            dropped=Counter({reason["values"]: reason["counts"] for reason in reasons}),
+            dropped=reasons,
+            joined=joined,
             notes=+Counter({name.removeprefix(NOTE_PREFIX): total(name) for name in notes_of(records)}),
             found=Counter(
                 (name, number)
@@ -61,7 +66,7 @@ class Counts:
 
     @property
     def records(self) -> int:
-        return self.documents + self.dropped.total()
+        return self.documents + self.joined + self.dropped.total()
 
     @property
     def unreadable(self) -> int:
@@ -70,9 +75,10 @@ class Counts:
 
     def __str__(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.most_common())
-        return f"{self.records:,} read, {self.documents:,} kept" + (
-            f"; dropped: {reasons}" if reasons else ""
-        )
+        kept = f"{self.documents + self.joined:,} kept"
+        if self.joined:
+            kept += f" and joined into {self.documents:,}"
+        return f"{self.records:,} read, {kept}" + (f"; dropped: {reasons}" if reasons else "")
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from prep.arrays import Flags, with_columns
+from prep.arrays import Flags, flags, with_columns
 from prep.parts.funnel import BUDGET, DEDUP, EXAMPLES, PACK, STEP, Funnel
 from prep.parts.receipt import BlockReceipt, Counts, Receipt
 from prep.parts.spans import LoadRecords
-from prep.records import is_kept
+from prep.records import JOINED, is_kept
 
 OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
 
@@ -50,7 +50,7 @@ class UsedPart:
 
     def dropped(self, records: pa.Table) -> pa.Table:
         """Given its table, return the dropped records, with their true `row` and their position, `record`."""
-        is_dropped = ~is_kept(records)
+        is_dropped = ~is_kept(records) & ~flags(pc.equal(records["reason"], JOINED))
         is_dropped[list(self.partial_row)] = True
         is_dropped[self.records :] = self.is_shuffled
         positions = np.flatnonzero(is_dropped)
@@ -100,7 +100,7 @@ class Trail:
             if self._shuffled:
                 self._not_used_up.popleft()
             self._shuffled.append(part)
-            self.funnel.remove(taken.funnel.dropped, taken.funnel.lost_bytes)
+            self.funnel.remove(taken.funnel.dropped, taken.funnel.lost_bytes, taken.joined)
         else:
             self._encoded.append(part)
             self.funnel += taken.funnel

@@ -20,7 +20,6 @@ from prep.report.page import JobDetails
 from prep.resolve.step import Job
 from prep.shape.after import REASONS as AFTER_REASONS
 from prep.shape.dedup import CORPUS_FILTERS
-from prep.shape.repositories import REASONS as REPOSITORY_REASONS
 from prep.sources.members import REASONS as ARCHIVE_REASONS
 from prep.write.shard import Written
 
@@ -37,7 +36,6 @@ def job_details(
     decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
     read, funnels = DocumentReader(work, job.tokenizer, decoder.decode), []
     own = FAULTS | SHARD_REASONS | ARCHIVE_REASONS | ENCODE_REASONS | PLAN_REASONS | AFTER_REASONS
-    own |= REPOSITORY_REASONS
     if corpus_filter := CORPUS_FILTERS[job.recipe.dedup.mode]:
         own |= corpus_filter.reasons
     by_reason: dict[str, dict[str, None]] = defaultdict(dict)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from prep.arrays import from_binary, offsets_of
-from prep.parts.funnel import AFTER, BUDGET, DEDUP, ENTERED, EXAMPLES, EXCERPT_BYTES, PACK, REPOSITORIES, STEP
+from prep.parts.funnel import AFTER, BUDGET, DEDUP, ENTERED, EXAMPLES, EXCERPT_BYTES, PACK, STEP
 from prep.parts.part import Part
 from prep.parts.spans import Segments
 from prep.parts.workspace import Workspace
@@ -65,7 +65,7 @@ def _examples(trail: Trail, read: DocumentReader, key: tuple[str, str]) -> list[
 
     in_turns = zip_longest(*map(candidates, trail.holders(step, reason)))
     chosen = [each for turn in in_turns for each in turn if each][:EXAMPLES]
-    was_encoded = step in (AFTER, DEDUP, REPOSITORIES, BUDGET, PACK)
+    was_encoded = step in (AFTER, DEDUP, BUDGET, PACK)
     return [
         Example.of(row, read(part.name, row["record"]) if was_encoded else row[ENTERED])
         for part, row in chosen

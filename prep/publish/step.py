@@ -94,7 +94,9 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
 
 
 def _documents(counts: Counts) -> Json:
-    return {"read": counts.records, "kept": counts.documents, "dropped": dict(sorted(counts.dropped.items()))}
+    joined = {"joined": counts.joined} if counts.joined else {}
+    dropped = dict(sorted(counts.dropped.items()))
+    return {"read": counts.records, "kept": counts.documents, **joined, "dropped": dropped}
 
 
 def _trained(written: Written, *sources: str | None) -> dict[str, int]:

@@ -92,7 +92,10 @@ def _headlines(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
     if manifest.trained_tokens is not None:
         trained = sum(manifest.trained_tokens.values())
         yield "Trained", count(trained), f"{share(trained, manifest.tokens())} of the tokens"
-    yield "Documents", count(kept), f"{share(kept, read)} of those read"
+    if joined := manifest.documents.get("joined"):
+        yield "Documents", count(kept), f"of {plural(kept + joined, 'file')}"
+    else:
+        yield "Documents", count(kept), f"{share(kept, read)} of those read"
     per_token = manifest.text_bytes / manifest.text_tokens()
     yield "Bytes per token", f"{per_token:.2f}", f"from {size(manifest.text_bytes)} of text"
     yield "Size", size(sum(shard.bytes for shard in shards)), f"in {plural(len(shards), 'shard')}"

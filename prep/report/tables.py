@@ -17,6 +17,8 @@ MOST_FILES_LISTED = 10
 def documents(manifest: Manifest, reasons: Mapping[str, str]) -> Markup:
     read, kept, dropped = (manifest.documents[key] for key in ("read", "kept", "dropped"))
     outcomes = [("Kept", "Written to the shards", kept)]
+    if joined := manifest.documents.get("joined"):
+        outcomes.append(("Joined", "Written too, in the document of its repository", joined))
     for name in sorted(dropped, key=dropped.get)[::-1]:
         outcomes.append((name, reasons[name], dropped[name]))
     rows = [
@@ -24,7 +26,7 @@ def documents(manifest: Manifest, reasons: Mapping[str, str]) -> Markup:
         for number, (name, why, times) in enumerate(outcomes)
     ]
     files = manifest.input["files"]
-    outcome = f"{read - kept:,} of them were dropped." if dropped else "None was dropped."
+    outcome = f"{sum(dropped.values()):,} of them were dropped." if dropped else "None was dropped."
     return section(
         "What was read",
         f"{plural(read, 'record')}, from an input of {plural(len(files), 'file')} and "

@@ -18,7 +18,6 @@ from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
@@ -44,7 +43,7 @@ from prep.parts.receipt import Receipt
 from prep.parts.spans import START, Span, count_tokens
 from prep.parts.workspace import Workspace
 from prep.recipe import SplitName
-from prep.records import IDS, KEY_PREFIX, LOSS_MASK, NOTE_PREFIX
+from prep.records import IDS, JOINED, KEY_PREFIX, LOSS_MASK, NOTE_PREFIX
 from prep.shape.exchange import BUCKET, Exchange, FileRanges, bucket_of, gather
 from prep.shape.filtering import CorpusFilter, PartBatch, SourceParts
 from prep.shape.shuffle import TOKENS_IN_A_WINDOW
@@ -57,8 +56,6 @@ TOKENS_IN_A_PART = 1 << 23
 RANK, DOCUMENT = f"{KEY_PREFIX}repository_rank", f"{KEY_PREFIX}repository_document"
 """A repository's place in the stream, and the number within its bucket of the document that has a file."""
 ORDER = [(name, "ascending") for name in (RANK, REPOSITORY, PATH, HASH_HIGH)]
-JOINED = "joined_to_repository"
-REASONS = {JOINED: "Not lost: its tokens are in the document that its repository's first file begins"}
 
 
 def sorted_by_repository(
@@ -274,19 +271,14 @@ def _joined(layout: RepositoryLayout, part: Part, dtype: str) -> tuple[pa.Table,
 
 
 def _with_later_files_joined(records: pa.Table, kept: Int64s, starts: Int64s) -> dict[str, Any]:
-    """Count each document's later files under a reason. Their `detail` names its first file."""
-    document = np.full(len(records), -1)
-    document[kept] = np.searchsorted(starts, np.arange(len(kept)), "right") - 1
-    document[kept[starts]] = -1
-    is_joined = document >= 0
-    firsts = records.select(["id", "file", "row"]).take(kept[starts]).to_pylist()
-    details = pa.array(map(orjson.dumps, firsts), pa.string()).take(pa.array(document, mask=~is_joined))
+    """Mark each document's later files as joined, and count their text with its first file."""
+    is_joined = np.zeros(len(records), np.bool_)
+    is_joined[np.delete(kept, starts)] = True
     text_bytes = np.zeros(len(records), np.int64)
     text_bytes[kept[starts]] = np.add.reduceat(np.asarray(records["text_bytes"])[kept], starts)
     steps = records[STEP] if STEP in records.column_names else pa.scalar(None, pa.string())
     return {
         "reason": pc.if_else(is_joined, JOINED, records["reason"]),
-        "detail": pc.coalesce(details, records["detail"]),
         "text_bytes": text_bytes,
         STEP: pc.if_else(is_joined, REPOSITORIES, steps),
     }

@@ -174,7 +174,7 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
     read, kept, dropped = (manifest.documents[key] for key in ("read", "kept", "dropped"))
     if kept != all_kept:
         yield f"it counts {kept:,} kept documents, and its sources {all_kept:,}"
-    if read != (accounted := kept + sum(dropped.values())):
+    if read != (accounted := kept + manifest.documents.get("joined", 0) + sum(dropped.values())):
         yield f"it counts {read:,} documents read, but {accounted:,} kept or dropped"
 
 

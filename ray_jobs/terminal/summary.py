@@ -158,7 +158,8 @@ def _frame(
 
 
 def _documents(documents: Json) -> str:
-    return str(Counts(documents["kept"], dropped=Counter(documents["dropped"])))
+    joined = documents.get("joined", 0)
+    return str(Counts(documents["kept"], dropped=Counter(documents["dropped"]), joined=joined))
 
 
 def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:

@@ -2,35 +2,13 @@
 
 from collections import Counter
 
-import numpy as np
 import pyarrow as pa
 import pytest
 
 from prep.transforms.code.fim import ResolvedFim
-from tests.support.code import ADD_STARCODERS, STARCODER, library_files
-from tests.support.jobs import END, prepare, refusal, shardmill, write_jsonl, write_parquet
-
-FIM = "source.transforms.fim"
-CODE = ("recipe=code", ADD_STARCODERS)
-PRE, SUF, MID = range(END + 1, END + 4)
-TEXTS = [each["content"] for each in library_files()]
-
-
-def parts_of(output, split="train"):
-    """With the byte tokenizer: each document's text, or its three pieces as they are stored."""
-    tokens = np.array(output.tokens(split))
-    for ids in np.split(tokens, np.flatnonzero(tokens == END) + 1)[:-1]:
-        marks = np.flatnonzero(ids > END)
-        assert ids[marks].tolist() in ([], [PRE, SUF, MID])
-        pieces = [each[each < END].astype(np.uint8).tobytes().decode() for each in np.split(ids, marks)]
-        yield tuple(pieces[1:]) or pieces[0]
-
-
-def files_of(output, split="train"):
-    """Undo the rearrangement. In SPM order the first piece is empty, and the last begins with the prefix."""
-    return [
-        each if isinstance(each, str) else each[0] + each[2] + each[1] for each in parts_of(output, split)
-    ]
+from tests.support.code import STARCODER
+from tests.support.fim import CODE, FIM, TEXTS, files_of, parts_of
+from tests.support.jobs import prepare, refusal, shardmill, write_jsonl, write_parquet
 
 
 @pytest.fixture
@@ -78,50 +56,6 @@ def test_a_file_cannot_forge_a_token(tmp_path, setting):
     assert (
         files_of(prepare(write_jsonl(tmp_path / "a.jsonl", texts), tmp_path / "out", *CODE, setting)) == texts
     )
-
-
-def test_filters_duplicates_and_the_split_see_the_files_own_text(tmp_path):
-    texts = [*TEXTS[:40], TEXTS[3], *(f"{text}# copied\n" for text in TEXTS[:20]), "x = 1\n"]
-    source = write_jsonl(tmp_path / "a.jsonl", texts)
-    settings = [
-        "dedup.mode=minhash",
-        "split.mode=hash",
-        "split.fraction=0.3",
-        "source.filter.min_characters=7",
-    ]
-    plain = prepare(source, tmp_path / "plain", *settings)
-    holed = prepare(source, tmp_path / "holed", *CODE, f"{FIM}.rate=1", *settings)
-    assert holed.manifest["documents"] == plain.manifest["documents"]
-    assert plain.manifest["documents"]["dropped"].keys() == {"duplicate", "near_duplicate", "too_short"}
-    for split in ("train", "val"):
-        assert files_of(holed, split) == plain.documents(split) != []
-
-
-def test_transforms_that_are_listed_later_see_the_files_own_text(tmp_path):
-    question = " ".join(f"word{letter}" for letter in "abcdefghijklm")
-    exam = write_jsonl(tmp_path / "exam.jsonl", [{"question": question}])
-    source = write_jsonl(tmp_path / "a.jsonl", [*(f"{'#' * n} {question}" for n in range(30)), "clean\r\n"])
-    later = [f"source.transforms.decontaminate.against={exam}", "source.normalize.line_ends=true"]
-    assert files_of(prepare(source, tmp_path / "out", *CODE, f"{FIM}.rate=1", *later)) == ["clean\n"]
-
-
-@pytest.mark.parametrize("earlier", [CODE, [ADD_STARCODERS], [], ["output.format=text_jsonl"]])
-def test_after_knows_the_files_that_were_used(tmp_path, code, earlier):
-    prepare(write_jsonl(tmp_path / "first.jsonl", TEXTS[:30]), tmp_path / "first", *earlier)
-    assert files_of(prepare(code, tmp_path / "second", *CODE, f"after={tmp_path}/first")) == TEXTS[30:]
-
-
-def test_after_knows_the_files_of_outputs_with_and_without_holes(tmp_path, code):
-    prepare(write_jsonl(tmp_path / "a.jsonl", TEXTS[:20]), tmp_path / "a", *CODE)
-    prepare(write_jsonl(tmp_path / "b.jsonl", TEXTS[20:40]), tmp_path / "b", ADD_STARCODERS)
-    assert files_of(prepare(code, tmp_path / "c", *CODE, f"after=[{tmp_path}/a,{tmp_path}/b]")) == TEXTS[40:]
-
-
-def test_holes_that_cannot_be_undone_are_refused(tmp_path, code):
-    first, out = prepare(code, tmp_path / "first", *CODE).folder, tmp_path / "out"
-    for settings in ([*CODE, f"{FIM}.seed=1"], ["source.text_column=content", ADD_STARCODERS]):
-        assert "same options of fim" in refusal(code, out, *settings, f"after={first}")
-    assert "was made with fim" in refusal(first, out, "source.decode=true")
 
 
 def test_a_block_may_keep_no_file(tmp_path):
