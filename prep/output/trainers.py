@@ -101,7 +101,7 @@ def check_trainers(names: Sequence[str]) -> None:
 def unsuitable_settings(names: Sequence[str], outline: Outline) -> Iterator[str]:
     """Yield the warnings that can be given before any work."""
     format_name = outline.recipe.output.format
-    for name, trainer in _trainers(names, format_name).items():
+    for name, trainer in _trainers(names, format_name, outline.has_loss_masks).items():
         if outline.has_loss_masks and not FORMATS[trainer.formats[0]].carries_loss_masks:
             suitable = (
                 other for other, each in TRAINERS.items() if FORMATS[each.formats[0]].carries_loss_masks
@@ -115,17 +115,19 @@ def unsuitable_settings(names: Sequence[str], outline: Outline) -> Iterator[str]
 
 def unsuitable_shards(names: Sequence[str], manifest: Manifest, lengths: ReadLengths) -> Iterator[str]:
     if manifest.shards():
-        for name, trainer in _trainers(names, manifest.format).items():
+        for name, trainer in _trainers(names, manifest.format, manifest.has_loss_masks).items():
             yield from (f"{name} {complaint}" for complaint in trainer.about_shards(manifest, lengths))
 
 
-def _trainers(names: Sequence[str], format_name: str) -> dict[str, Trainer]:
+def _trainers(names: Sequence[str], format_name: str, has_loss_masks: bool) -> dict[str, Trainer]:
+    """Add the likely trainers, unless one that is named reads the format."""
     named = {name: TRAINERS[name] for name in names}
     if any(format_name in each.formats for each in named.values()):
         return named
-    return named | {
-        name: each for name, each in TRAINERS.items() if each.owns_format and each.formats[0] == format_name
-    }
+    likely = [name for name, each in TRAINERS.items() if each.owns_format and each.formats[0] == format_name]
+    if has_loss_masks and format_name in TRAINERS["trl"].formats:
+        likely.append("trl")  # It is the usual one for fine-tuning.
+    return named | {name: TRAINERS[name] for name in likely}
 
 
 def _only_uint16(outline: Outline, detail: str = "") -> Iterator[str]:

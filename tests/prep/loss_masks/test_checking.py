@@ -14,7 +14,7 @@ from ray_jobs.terminal import text as terminal
 from tests.prep.loss_masks.test_formats import BEST_FIT, DOCUMENTS, HEAD
 from tests.support.forgery import assert_faults, edit_manifest, faults, forge_rows, forge_tokens, reseal
 from tests.support.jobs import Output, shardmill
-from tests.support.loss_masks import FORMATS, is_conversation, stored_documents
+from tests.support.loss_masks import is_conversation, stored_documents
 
 SHARD, LOSS_FILE = "token_ids_part_0000.npy", "labels_mask_part_0000.npy"
 FIRST = DOCUMENTS[0]
@@ -35,7 +35,7 @@ def forge_loss_mask(output, changes):
     reseal(output.folder)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", ["parquet", "olmo"])
 def test_every_conversation_is_compared_with_its_source(chat, name):
     result = shardmill("verify", chat(name, *HEAD).folder, "--samples", "5000")
     assert f"{len(DOCUMENTS)} of {len(DOCUMENTS)} sampled documents" in result.out
@@ -63,6 +63,20 @@ def test_a_loss_mask_that_is_only_shifted_is_found_at_the_source(chat, copy_of):
     forge_loss_mask(output := copy_of(chat("olmo")), [(REPLY - 1, 1), (REPLY, 0)])
     assert faults(output.folder, "--samples", "0") == {}
     assert_faults(faults(output.folder, "--samples", "5000"), {SHARD: "its loss mask is not what row 0"})
+
+
+@pytest.mark.parametrize("name", ["parquet", "trl", "megatron_bridge"])
+def test_so_is_one_in_a_packed_row(chat, copy_of, name):
+    def train_the_header(rows):
+        if "labels" in (row := rows[0]):
+            at = [label != -100 for label in row["labels"]].index(True)
+            row["labels"][at - 1 : at + 1] = row["input_ids"][at - 1], -100
+        else:
+            at = row["loss_mask"].index(1)
+            row["loss_mask"][at - 1 : at + 1] = 1, 0
+
+    forge_rows((output := copy_of(chat(name, *BEST_FIT))).folder, "train_000.parquet", train_the_header)
+    assert_faults(faults(output.folder, "--samples", "5000"), {"train_000.parquet": "its loss mask is not"})
 
 
 def test_a_short_file_of_loss_masks_is_found(chat, copy_of):

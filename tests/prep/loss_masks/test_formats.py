@@ -183,12 +183,20 @@ def test_olmos_end_token_may_end_turns_if_a_bos_follows_it_only_between_conversa
     ("settings", "warning"),
     [
         (("parquet", "output.trainer=axolotl", *BEST_FIT), "axolotl takes a row for each document"),
+        (("parquet", *BEST_FIT), "attend to each other. Set output.format=trl"),
         (("parquet", "output.trainer=megatron"), "megatron reads no loss masks"),
         (("megatron_bridge", *HEAD), "megatron-bridge takes each row for a packed sequence"),
     ],
 )
 def test_a_trainer_that_the_output_does_not_suit_is_named(chat, settings, warning):
     assert warning in chat(*settings).result.err
+
+
+def test_trls_default_length_is_warned_of_unless_another_trainer_is_named(tmp_path):
+    talks = write_conversations(tmp_path / "long.jsonl", [TALKS[0] * 30])
+    assert "trl cuts rows at 1,024" in prepare(talks, tmp_path / "a", *as_chat(), TOKENS).result.err
+    other = prepare(talks, tmp_path / "b", *as_chat(), TOKENS, "output.trainer=axolotl")
+    assert "Warning" not in other.result.err
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("olmo", 0.01), ("parquet", 0.3), ("megatron_bridge", 0.3)])

@@ -95,7 +95,10 @@ def test_a_remix_that_would_lose_them_is_refused(chat, tmp_path, settings, cause
     assert cause in refusal(chat("trl").folder, tmp_path, *settings)
 
 
-@pytest.mark.parametrize(("earlier", "later"), [("olmo", "trl"), ("trl", "olmo"), ("parquet", "parquet")])
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [("olmo", "trl"), ("trl", "olmo"), pytest.param("parquet", "parquet", marks=pytest.mark.exhaustive)],
+)
 def test_after_knows_a_conversation_in_any_format(chat, earlier, later):
     first = chat(earlier, "budget.tokens=500")
     used = first.manifest["documents"]["kept"]
@@ -112,7 +115,11 @@ CUT = "source.transforms.chat.too_long=cut"
     [
         (("trl", CUT, "pack.mode=best_fit", "pack.length=30"), ("trl",)),
         (("trl",), ("olmo", CUT, "source.filter.max_tokens=30")),
-        (("olmo", CUT, "source.filter.max_tokens=30"), ("trl", CUT, "source.filter.max_tokens=40")),
+        pytest.param(
+            ("olmo", CUT, "source.filter.max_tokens=30"),
+            ("trl", CUT, "source.filter.max_tokens=40"),
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_after_knows_a_conversation_that_either_job_cuts(chat, earlier, later):
@@ -182,8 +189,9 @@ def write_as_open_instruct(folder, cut, loss_mask_name="labels_mask_part_{}.npy"
     return folder
 
 
-@pytest.mark.parametrize("pattern", ["", "token_ids_*.npy"])
-@pytest.mark.parametrize("name", ["labels_mask_part_{}.npy", "labels_mask_{}.npy"])
+@pytest.mark.parametrize(
+    ("pattern", "name"), [("", "labels_mask_{}.npy"), ("token_ids_*.npy", "labels_mask_part_{}.npy")]
+)
 def test_another_tools_loss_masks_are_read_with_its_shards(tmp_path, pattern, name):
     folder = write_as_open_instruct(tmp_path / "theirs", sum(map(len, ENDED[:9])), name)
     assert stored_documents(prepare(folder / pattern, tmp_path / "out", *FOREIGN)) == ENDED

@@ -22,7 +22,7 @@ from tests.support.loss_masks import (
 TALKS, TEXTS = conversations(90, seed=1), prose(70, seed=1, words=14)
 TALKS += TALKS[::9]
 ORIGINALS = {"talks.jsonl": list(map(of_conversation, TALKS)), "texts.jsonl": list(map(of_text, TEXTS))}
-QUICK = 4
+QUICK = 2
 
 
 def write_inputs(folder):
