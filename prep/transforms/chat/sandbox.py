@@ -179,14 +179,19 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def _selecting(self, general: Callable[..., Any], wanted: bool) -> Callable[..., Any]:
         """Return `selectattr` or `rejectattr` with a shortcut: Jinja looks the test up for each item."""
+        absent = jinja2.Undefined()
 
         @jinja2.pass_context
         def select(context: Context, items: Any, *args: Any, **kwargs: Any) -> Any:
-            if len(args) < 2 or kwargs or args[1] not in _PLAIN_TESTS or not str(args[0]).isidentifier():
-                return general(context, items, *args, **kwargs)
+            if len(args) < 2 or kwargs or args[1] not in _PLAIN_TESTS or not _is_only_a_key(str(args[0])):
+                yield from general(context, items, *args, **kwargs)
+                return
             key, name, *rest = args
             test: Any = self.tests[name]
-            return (item for item in items or () if test(self.getitem(item, key), *rest) == wanted)
+            for item in items or ():
+                value = item.get(key, absent) if type(item) is dict else self.getitem(item, key)
+                if (test(value, *rest) if rest else test(value)) == wanted:
+                    yield item
 
         return select
 
@@ -270,6 +275,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if type(value) is dict:
             return jinja2.Undefined(None, value, name)
         return self.getattr(value, name)
+
+
+@functools.lru_cache(256)
+def _is_only_a_key(name: str) -> bool:
+    """Jinja reads a name with dots as a path, and falls back on a dict's attribute of that name."""
+    return name.isidentifier() and not hasattr(dict, name)
 
 
 @functools.lru_cache(32)
