@@ -16,6 +16,7 @@ from prep.transforms.chat.messages import (
     Message,
     are_plain,
     as_text,
+    has_call_role,
     has_role,
     read_message,
     read_tools,
@@ -178,12 +179,23 @@ def _listed(value: Any, name: str) -> list[Message]:
     messages: list[Message] = []
     for item in value:
         if type(item) is dict and ("role" in item or "from" in item):
-            messages += read_message(item)
+            read = read_message(item)
         else:
-            messages += _unusual_item(unquoted(item), name)
+            read = _unusual_item(item := unquoted(item), name)
+        if messages and _continues(messages[-1], read[0]) and has_call_role(item):
+            calls = [*messages[-1].get("tool_calls", ()), *read[0]["tool_calls"]]
+            messages[-1] = messages[-1] | {"tool_calls": calls}
+        else:
+            messages += read
     if not messages:
         raise ConversationError(f"{name} is empty", NO_CONVERSATION)
     return messages
+
+
+def _continues(earlier: Message, call: Message) -> bool:
+    """Where each call is a message of its own, a reply's text and its parallel calls are still one turn."""
+    is_bare_call = call.keys() - {"loss"} == {"role", "tool_calls"}
+    return earlier["role"] == "assistant" and is_bare_call and earlier.get("loss") == call.get("loss")
 
 
 def _as_list(value: Any, name: str) -> list[Any]:

@@ -35,7 +35,8 @@ _LOSS_KEYS = dict.fromkeys(["loss", "weight", "loss_weight", "train", "training"
 """Each with the value that takes the loss off a message."""
 _SWITCHES = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 _CALL_KEYS = ("tool_calls", "function_call")
-_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args")
+_ARGUMENT_KEYS = ("arguments", "parameters", "input", "args", "params")
+_ABOUT_A_CALL = ("name", "id", "call_id", "type", "index")
 _KNOWN_KEYS = {*ROLE_KEYS, *CONTENT_KEYS, *REASONING_KEYS, *_LOSS_KEYS, *_CALL_KEYS, *MEDIA_KEYS}
 _MEDIA_WORDS = ("image", "video", "audio", "file", "document")
 
@@ -79,6 +80,10 @@ def are_plain(items: list[Any]) -> bool:
     return True
 
 
+def has_call_role(item: object) -> bool:
+    return isinstance(item, dict) and any(ROLES.get(str(item.get(key)).lower()) == CALL for key in ROLE_KEYS)
+
+
 def read_message(item: Message) -> list[Message]:
     """Return one message, or several if its parts are tools' results."""
     if are_plain([item]):
@@ -93,7 +98,8 @@ def read_message(item: Message) -> list[Message]:
     message: Message = {"role": "assistant" if role == CALL else role}
     results: list[Message] = []
     if role == CALL and content is not None:
-        message["tool_calls"] = _calls(content)
+        if calls := _calls(content):
+            message["tool_calls"] = calls
     elif isinstance(content, str):
         message["content"] = content
     elif content is not None:
@@ -203,10 +209,14 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
         function = unquoted(call["function"])
     else:
         function = {"name": call.get("name"), "arguments": _take(call, _ARGUMENT_KEYS)}
+        if function["arguments"] is None:
+            function |= {key: value for key, value in call.items() if key not in _ABOUT_A_CALL}
         call = {"id": call["id"]} if "id" in call else {}
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ConversationError("a tool call has no name")
     key = next((key for key in _ARGUMENT_KEYS if function.get(key) is not None), "arguments")
+    if function.get(key) is None and any(value and k not in _ABOUT_A_CALL for k, value in function.items()):
+        raise ConversationError(f"a tool call has its arguments under none of {', '.join(_ARGUMENT_KEYS)}")
     arguments = unquoted(function.get(key) or {})
     if not isinstance(arguments, dict):
         raise ConversationError("the arguments of a tool call are not a JSON object")

@@ -153,11 +153,11 @@ class ChatTemplate:
             role = message.get("role")
             if role == "assistant":
                 replies.append(index)
-                if message.get("tool_calls"):
-                    written = written or _texts_by_message(trace)
-                    self._check_calls(message, index, written.get(index, trace.text))
             elif role != "user" and self._omits_role(str(role), index == 0):
                 raise _omission(messages, index)
+            if message.get("tool_calls"):
+                written = written or _texts_by_message(trace)
+                self._check_calls(message, index, written.get(index, trace.text))
         if tools and self._omits_tools(bool(messages) and messages[0].get("role") == "system"):
             raise _DroppedError("tools_omitted", "")
 

@@ -23,6 +23,7 @@ from prep.transforms.built_in import MarkupWriter
 from prep.transforms.chat import template as rendering
 from prep.transforms.chat.columns import (
     NO_CONVERSATION,
+    TOOLS,
     VARIABLES,
     ColumnChoiceError,
     Conversation,
@@ -39,6 +40,7 @@ from prep.transforms.chat.messages import (
     UNKNOWN_ROLE,
     ConversationError,
     Message,
+    read_tools,
 )
 from prep.transforms.chat.origin import DEFAULT, TOOL_USE, read_template, stored_templates
 from prep.transforms.chat.template import ChatTemplate, Rendered, Unrenderable
@@ -246,6 +248,8 @@ class _Renderer:
                 omitted = _omitted_keys(found.messages, result.text)
                 if "function_calls" in omitted:
                     result = Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
+                elif keys := [key for key in TOOLS if key in omitted]:
+                    result = Unrenderable("tools_omitted", f"they are in a message, under the key {keys[0]}")
                 elif omitted:
                     lost_reasoning[at] = 1
             if not isinstance(result, Rendered):
@@ -320,12 +324,20 @@ def said_in(messages: list[Message], with_system: bool) -> str:
 
 
 def _omitted_keys(messages: list[Message], text: str) -> list[str]:
-    """Look in the text for reasoning, and for calls in OLMo's form, which only some templates write."""
+    """Look in the text for what only some templates write: reasoning, and OLMo's form of calls and tools."""
     sought = []
     for message in messages:
         content = message.get("content")
         if len(message) > 2 or content is None:
             sought += [(key, str(message.get(key) or "")) for key in ("reasoning_content", "function_calls")]
+            sought += [(key, name) for key in TOOLS if key in message for name in _tool_names(message[key])]
         if content and message["role"] == "assistant" and "</think>" in content:
             sought.append(("content", content.partition("</think>")[0].rpartition("<think>")[2]))
     return [key for key, value in sought if value.strip() not in text] if sought else []
+
+
+def _tool_names(tools: Any) -> list[str]:
+    try:
+        return [tool["function"]["name"] for tool in read_tools(tools) or () if tool.get("function")]
+    except ConversationError:
+        return [str(tools)]

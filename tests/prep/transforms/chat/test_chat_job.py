@@ -216,6 +216,18 @@ def test_the_template_for_tools_is_tried_with_tools_and_refused_only_for_data_th
     assert "template tool_use is refused. The assistant's text cannot be found" in job.refusal(records)
 
 
+def test_tools_that_a_message_defines_and_calls_of_the_user_must_be_written(job):
+    tools, (asked, answered) = [{"name": "look_up"}], dialogue("Q", "A")
+    records = [
+        {"messages": [asked | {"functions": json.dumps(tools)}, answered]},
+        {"messages": [asked | {"tools": tools}, answered]},
+        {"messages": [asked | {"tool_calls": tools}, answered]},
+    ]
+    template = CHATML.replace("m.tool_calls or []", "m.tool_calls or [] if m.role == 'assistant'")
+    output = job(records, "chat.template={{ messages[0].functions }}" + template)
+    assert dropped(output) == {"tools_omitted": 1, "tool_calls_omitted": 1}
+
+
 def test_reasoning_that_a_template_cuts_out_of_a_reply_is_counted(job):
     records = [{"messages": dialogue("Q", f"<think>{each}</think>A")} for each in ("Hmm.", "\n")]
     cutting = CHATML.replace("m.content", "m.content.split('</think>')[-1]")

@@ -90,6 +90,11 @@ SHAPES = {
         {"messages": [said("assistant", None, tool_calls=json.dumps([AS_STRING]))]},
         [CALLING],
     ),
+    "a message for each parallel call": (
+        {"messages": [ASKED, ANSWERED, said("tool_call", FUNCTION), said("tool_call", json.dumps(FUNCTION))]},
+        [ASKED, ANSWERED | {"tool_calls": CALLING["tool_calls"] * 2}],
+    ),
+    "two turns of the assistant": ({"messages": [ANSWERED, CALLING]}, [ANSWERED, CALLING]),
     "the older function_call": ({"messages": [said("assistant", None, function_call=AS_STRING)]}, [CALLING]),
     "sharegpt's call": (
         {"conversations": sharegpt(("function_call", json.dumps(FUNCTION)), ("observation", "3"))},
@@ -184,3 +189,16 @@ def test_preferences_and_a_choice_of_columns_are_refused_with_a_remedy_that_work
         read_conversation(record, ())
     assert (f"={named[0]}" if len(named) == 1 else f"=[{','.join(named)}]") in str(error.value)
     assert read_conversation(record, named).messages == PAIR
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        said("assistant", "", tool_calls=[{"name": "f", "kwargs": {"a": 1}}]),
+        said("assistant", "", tool_calls=[{"function": {"name": "f", "kwargs": {"a": 1}}}]),
+        said("function_call", "[]"),
+    ],
+)
+def test_a_call_is_never_emptied_without_a_word(message):
+    with pytest.raises(ConversationError, match=r"arguments under none of|has no content"):
+        read_conversation({"messages": [ASKED, message]}, ())
