@@ -190,7 +190,10 @@ class Prober:
 
     def omits_role(self, role: str, is_first: bool) -> bool:
         if role == "tool":
-            return self._writes(("user", "call", "tool", "assistant"), 2) is False
+            after_call = self._writes(("user", "call", "tool", "assistant"), 2)
+            # A template that rejects that may still take a result elsewhere, and write an empty turn for it.
+            written = self._writes(("user", "tool", "assistant"), 1) if after_call is None else after_call
+            return written is False
         if is_first:
             return self._writes((role, "user", "assistant"), 0) is False
         late = self._writes(("user", "assistant", role, "user", "assistant"), 2)

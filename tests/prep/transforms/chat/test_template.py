@@ -279,6 +279,14 @@ def test_a_result_that_is_omitted_since_its_call_is_only_text_is_a_reason():
     assert reason(chat.render(messages)) == "tool_results_omitted"
 
 
+def test_a_result_that_is_written_as_an_empty_turn_is_a_reason():
+    source = PLAIN.replace(
+        "m.content", "raise_exception('No') if m.tool_calls else m.content if m.role != 'tool'"
+    )
+    messages = [user("a"), {"role": "tool", "content": "Sunny"}, reply("c")]
+    assert reason(template(source).render(messages)) == "tool_results_omitted"
+
+
 def test_a_call_that_is_omitted_only_in_some_places_is_a_reason_too():
     source = WITH_TOOLS.replace("in m.tool_calls", "in m.tool_calls if messages | length < 8")
     messages = [user("a"), reply(None, tool_calls=[call("look_up")]), *DIALOGUE * 2]
