@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep import storage
 from prep.errors import UserError
@@ -15,7 +15,7 @@ from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import MOST_COLUMNS_SHOWN, Request
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.chat.columns import fitting_columns, holds_messages
+from prep.transforms.chat.columns import Conversation, fitting_columns, holds_messages
 from prep.transforms.chat.origin import with_chat_template
 from prep.transforms.chat.placement import find_chat
 from prep.transforms.chat.transform import PinnedChat
@@ -28,6 +28,14 @@ MOST_FILES, MOST_RECORDS = 16, 100
 log = logging.getLogger(__name__)
 
 
+class _FileStart(NamedTuple):
+    """What the first records of a file show."""
+
+    columns: tuple[str, ...] = ()
+    """Those that hold the conversations, if only one choice fits."""
+    has_tools: bool = False
+
+
 def resolve_chat(
     sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec
 ) -> tuple[list[ResolvedSource], TokenizerSpec]:
@@ -38,38 +46,41 @@ def resolve_chat(
 
 def _resolved(source: ResolvedSource) -> ResolvedSource:
     entry, chat = find_chat(source.pipeline.transforms)
-    _check_columns(source, chat)
-    if not any(isinstance(each, MinHash) for each in source.signatures):
-        return source
-    comparing = replace(entry, pinned=replace(chat, adds_compared_text=True))
-    transforms = tuple(comparing if each is entry else each for each in source.pipeline.transforms)
+    starts = _check_starts(source, chat)
+    pairs = sorted({" and ".join(start.columns) for start in starts if len(start.columns) == 2})
+    if pairs and not chat.column:
+        log.info("The prompt and the reply of %s are the columns %s.", source.key, ", or ".join(pairs))
+    chat = replace(
+        chat,
+        expects_tools=any(start.has_tools for start in starts),
+        adds_compared_text=any(isinstance(each, MinHash) for each in source.signatures),
+    )
+    listed = source.pipeline.transforms
+    transforms = tuple(replace(entry, pinned=chat) if each is entry else each for each in listed)
     return replace(source, pipeline=replace(source.pipeline, transforms=transforms))
 
 
-def _check_columns(source: ResolvedSource, chat: PinnedChat) -> None:
+def _check_starts(source: ResolvedSource, chat: PinnedChat) -> list[_FileStart]:
     with naming_source(source.name):
         listed = source.settings.transforms
         if not all(each.is_built_in for each in listed[: [each.kind for each in listed].index("chat")]):
-            return  # The user's code may make the columns.
+            return []  # The user's code may make the columns.
         starts = [piece for block in source.blocks for piece in block.slices if not piece.start]
         local = [piece for piece in starts if not storage.scheme_of(piece.file.entry.uri)]
         sample = local[:: len(local) // MOST_FILES + 1] or starts[:1]
-        found = {names for piece in sample for names in _columns_at(piece, chat, source.pipeline.request)}
-    if not chat.column and (pairs := sorted(" and ".join(names) for names in found if len(names) == 2)):
-        log.info("The prompt and the reply of %s are the columns %s.", source.key, ", or ".join(pairs))
+        return [_start_of(piece, chat, source.pipeline.request) for piece in sample]
 
 
-def _columns_at(piece: Slice, chat: PinnedChat, request: Request) -> list[tuple[str, ...]]:
-    """Return the columns that hold the conversations at the start of a file."""
+def _start_of(piece: Slice, chat: PinnedChat, request: Request) -> _FileStart:
     if (records := _first_records(piece, request)) is None:
-        return []
+        return _FileStart()
     with naming_record(Block(0, (piece,)), records, request.source):
-        for _ in chat.conversations(records[:MOST_RECORDS]):
-            pass
+        read = [each for _, each in chat.conversations(records[:MOST_RECORDS])]
     filled = tuple(each.name for each in chat.reads if records[each.field].null_count < len(records))
     if not (fitting := fitting_columns(filled, chat.column)):
         raise _no_conversations(piece, chat, request)
-    return fitting if len(fitting) == 1 else []
+    has_tools = any(isinstance(each, Conversation) and each.tools for each in read)
+    return _FileStart(fitting[0] if len(fitting) == 1 else (), has_tools)
 
 
 def _first_records(piece: Slice, request: Request) -> Records | None:

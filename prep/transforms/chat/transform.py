@@ -116,6 +116,8 @@ class PinnedChat(Chat):
     """The source's `pii`. It must run on the messages, since it would move the ranges of a rendered text."""
     adds_compared_text: bool = False
     """For MinHash, which would otherwise find conversations alike for their template or system prompt."""
+    expects_tools: bool = False
+    """The first records have tools. Otherwise a bad `tool_use` template is no reason to refuse the job."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """The text of each template, by name."""
     tokens: Mapping[str, str] = field(default_factory=dict)
@@ -124,13 +126,23 @@ class PinnedChat(Chat):
     @property
     def identity(self) -> object:
         """The tokenizer's hash stands for its control tokens, and `pii` has an entry of its own."""
-        return replace(self, key="", scrubbers=(), adds_compared_text=False, control=None)
+        return replace(
+            self, key="", scrubbers=(), adds_compared_text=False, expects_tools=False, control=None
+        )
 
     def with_tokenizer(self, tokenizer: TokenizerSpec) -> "PinnedChat":
         sources, tokens = stored_templates(tokenizer)
         pinned = replace(self, sources=sources, tokens=tokens, control=ControlTokens.of(tokenizer.definition))
         pinned.compile(DEFAULT, {})  # To refuse it before any work.
+        if self.expects_tools and TOOL_USE in sources:
+            pinned.compile_for_tools()
         return pinned
+
+    def compile_for_tools(self) -> ChatTemplate:
+        try:
+            return self.compile(TOOL_USE, {})
+        except UserError as error:
+            raise UserError(f"tools need the template {TOOL_USE}, which is refused. {error}") from None
 
     def compile(self, name: str, variables: Fields) -> ChatTemplate:
         assert self.control, "it has yet to learn of the tokenizer"
@@ -222,12 +234,9 @@ class _Renderer:
         name = TOOL_USE if tools and TOOL_USE in self._chat.sources else DEFAULT
         if name not in self._plain:
             try:
-                self._plain[name] = self._chat.compile(name, {})
+                self._plain[name] = self._chat.compile_for_tools()
             except UserError as error:
-                # Only now, since data without tools has no use for this template.
-                raise TransformError(
-                    f"it has tools, and the tokenizer's template {name} is refused. {error}", at
-                ) from None
+                raise TransformError(str(error), at) from None
         if not variables:
             return self._plain[name].render(messages, tools)
         template = self._template(name, json_column.dumps(variables))

@@ -213,7 +213,10 @@ def test_the_template_for_tools_is_tried_with_tools_and_refused_only_for_data_th
     assert rows(job(records))[1].startswith("1<s>")
     use("no_end", CHATML.replace("{{ eos_token }}", ""))
     assert len(rows(job(PLAIN))) == 1
-    assert "template tool_use is refused. The assistant's text cannot be found" in job.refusal(records)
+    refusal = "template tool_use, which is refused. The assistant's text cannot be found"
+    before_any_work, at_a_record = job.refusal(records), job.refusal(PLAIN * 200 + records)
+    assert (refusal in before_any_work, "a.jsonl" in before_any_work) == (True, False)
+    assert (refusal in at_a_record, "a.jsonl" in at_a_record) == (True, True)
 
 
 def test_tools_that_a_message_defines_and_calls_of_the_user_must_be_written(job):
