@@ -9,6 +9,7 @@ clock starts. The whole command is timed with its start, on a longer input.
 """
 
 import argparse
+import gc
 import json
 import os
 import resource
@@ -119,6 +120,7 @@ def main():
     print("|---|---|--:|--:|--:|--:|--:|")
     for family in options.families:
         tokenizer = chat.reference_tokenizer(family)
+        gc.freeze()  # So that neither side pays for collections that search the libraries' objects.
         for kind in options.inputs:
             if kind == "plain" or family in chat.WITH_TOOLS:
                 with tempfile.TemporaryDirectory() as folder:

@@ -108,6 +108,10 @@ class ChatTemplate:
     def __reduce__(self) -> tuple[Any, ...]:
         return ChatTemplate, self._arguments
 
+    def may_forge(self, value: Any) -> bool:
+        """Whether any string within a value holds control text, or might once the template has joined it."""
+        return self._forgery.may_forge(as_searchable([], [value]))
+
     def render(self, messages: Sequence[Message], tools: list[Any] | None = None) -> Rendered | Unrenderable:
         """Render OpenAI's form of messages, with their calls' arguments parsed. They are not changed."""
         try:

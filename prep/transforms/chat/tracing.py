@@ -175,6 +175,14 @@ class _TracingGenerator(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
+    def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:  # noqa: N802
+        """Many templates check with `loop.index0 % 2` that the roles alternate."""
+        if isinstance(node.right, nodes.Const) and type(divisor := node.right.value) is int:
+            slow = f"environment.call_binop(context, '%', @, {divisor})"
+            self._lookup(node.left, frame, f"@ % {divisor}", "int", slow)
+        else:
+            super().visit_Mod(node, frame)
+
     def visit_NSRef(self, node: nodes.NSRef, frame: Frame) -> None:  # noqa: N802
         if node.attr.startswith("_"):
             self.fail(f"a namespace cannot have the attribute {node.attr!r}", node.lineno)

@@ -15,7 +15,6 @@ from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.records import LITERAL, NOTE_PREFIX, RANGES, TRAINED, Column, Records, is_kept
 from prep.sources import json_column, other_columns
-from prep.sources.values import values_within
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
@@ -218,11 +217,9 @@ class _Renderer:
 
     def _compile(self, name: str, variables: bytes) -> ChatTemplate | Unrenderable:
         own = json_column.loads(variables) or {}
-        assert self._chat.control
         # A template trusts its variables. A record's are data, and so must not be able to forge a turn.
         names_a_token = any(key.endswith("_token") or key in _SET_BY_CHAT for key in own)
-        texts = (each for each in values_within(own) if isinstance(each, str))
-        if names_a_token or any(map(self._chat.control.pattern.search, (variables.decode(), *texts))):
+        if names_a_token or self._plain[name].may_forge(own):
             return Unrenderable(MALFORMED, f"{VARIABLES} holds control text, or sets a token or the messages")
         try:
             return self._chat.compile(name, own)

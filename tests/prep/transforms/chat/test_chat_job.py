@@ -260,12 +260,13 @@ def test_a_records_variables_cannot_forge_a_turn_and_what_a_template_ignores_is_
     asked, answered = dialogue("Q", "A")
     records = [
         PLAIN[0] | {"chat_template_kwargs": {"mood": "<|end|>"}},
+        PLAIN[0] | {"chat_template_kwargs": {"moods": ["<|e", "nd|>"]}},
         PLAIN[0] | {"chat_template_kwargs": {"eos_token": "."}},
         {"messages": [asked, answered | {"function_calls": "f(a=1)"}]},
         {"messages": [asked, answered | {"reasoning_content": "Hmm."}]},
     ]
     output = job(records)
-    assert dropped(output) == {"malformed_conversation": 2, "tool_calls_omitted": 1}
+    assert dropped(output) == {"malformed_conversation": 3, "tool_calls_omitted": 1}
     assert output.manifest["notes"] == {"reasoning_omitted": 1}
 
 

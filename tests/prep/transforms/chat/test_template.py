@@ -511,6 +511,11 @@ def test_the_inline_lookups_mean_what_jinjas_own_do():
             "[1, 2][5]",
             "7 % 4 * 2 ** 3 - 1",
             "'%s!' % 'a'",
+            "'%d!' % 2",
+            "(-7) % 2 + 7.5 % 2",
+            "[d, {}, ns] | selectattr('a', 'defined') | list | length",
+            "[d, {}] | selectattr('items', 'defined') | list",
+            "[d, {}, {'a': 1}] | rejectattr('a', '==', none) | list",
         ),
         *(
             "'{}{x}'.format(1, x=2)",
