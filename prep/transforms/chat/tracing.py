@@ -175,7 +175,7 @@ class _TracingGenerator(CodeGenerator):
         else:
             super().visit_Getitem(node, frame)
 
-    def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:  # noqa: N802
+    def visit_Mod(self, node: nodes.BinExpr, frame: Frame) -> None:  # noqa: N802
         """Many templates check with `loop.index0 % 2` that the roles alternate."""
         if isinstance(node.right, nodes.Const) and type(divisor := node.right.value) is int:
             slow = f"environment.call_binop(context, '%', @, {divisor})"
