@@ -82,3 +82,8 @@ def s3(s3_server, monkeypatch):
     connect.cache_clear()
     yield s3_server
     connect.cache_clear()
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and pytest-xdist stops if its processes name a test differently."""
+    return argname if isinstance(val, bytes) else None
