@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from prep.formats import FORMATS
 from tests.first_release import jobs as first_release
 from tests.support.jobs import Output, job_arguments, prepare, prose, shardmill, write_jsonl
 from tests.support.material import GPT2
@@ -33,8 +34,9 @@ def test_an_output_of_the_first_release(tmp_path, name):
     assert kept == [text for text in texts if text.strip() and text not in used]
 
 
-@pytest.mark.parametrize("folder", sorted(STORED.glob("v*/*")), ids=lambda path: path.name)
-def test_a_stored_output_of_each_format(tmp_path, folder):
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_stored_output_of_each_format(tmp_path, name):
+    folder = STORED / f"v{FORMATS[name].version}/{name}"
     (tmp_path / "a.jsonl").write_text(SOURCE.read_text() + '{"text": "New."}\n')
     assert prepare(tmp_path / "a.jsonl", tmp_path / "out", f"after={folder}").documents() == ["New."]
 
