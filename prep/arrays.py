@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
+from numpy.typing import DTypeLike, NDArray
 
 Int64s = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -55,6 +56,12 @@ def from_binary(runs: pa.LargeBinaryArray, dtype: np.dtype[T]) -> NDArray[T]:
     """Undo `as_binary`: return the numbers of all runs, end to end."""
     offsets, data = string_buffers(runs)
     return data[offsets[0] : offsets[-1]].view(dtype)
+
+
+def token_counts(ids: pa.LargeBinaryArray | pa.ChunkedArray, dtype: DTypeLike) -> Int64s:
+    """Return how many tokens each of the byte strings that `as_binary` has made holds."""
+    lengths: Int64s = np.asarray(pc.binary_length(ids)) // np.dtype(dtype).itemsize
+    return lengths
 
 
 def merge_adjacent(starts: Int64s, stops: Int64s, gap: int = 0) -> tuple[Int64s, Int64s]:

@@ -20,6 +20,7 @@ from prep.arrays import (
     offsets_of,
     one_array,
     string_buffers,
+    token_counts,
 )
 from prep.encode.conversations import REASONS as CONVERSATION_REASONS
 from prep.encode.conversations import ConversationRules, markup_of
@@ -102,10 +103,13 @@ class DocumentEncoder:
                 failures = {"control_token_in_text": notes.pop(UNESCAPED, np.zeros_like(kept)) > 0}
             else:
                 encoded = self._encode(texts, documents[PIECES] if PIECES in records.column_names else None)
-                payloads, failures, notes = {IDS: self._frame(encoded)}, {}, dict(encoded.notes)
-        lengths = np.diff(string_buffers(payloads[IDS])[0]) // dtype.itemsize
-        if TEXT in records.column_names:  # A text output only counts the tokens.
-            payloads = {}
+                failures, notes = {}, dict(encoded.notes)
+                # A text output only counts the tokens.
+                payloads = {} if TEXT in records.column_names else {IDS: self._frame(encoded)}
+        if payloads:
+            lengths = token_counts(payloads[IDS], dtype)
+        else:
+            lengths = encoded.lengths + len(self.tokenizer.before) + len(self.tokenizer.after)
 
         def spread(values: NDArray[T]) -> NDArray[T]:
             of_all = np.zeros(len(records), values.dtype)

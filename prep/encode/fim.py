@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array
+from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array, token_counts
 from prep.output.manifest import FIM_HOLES
 from prep.records import Records
 from prep.tokenizer.engine import (
@@ -169,9 +169,8 @@ class _PieceEncoder:
 
     def result(self, ids: Ids, has_hole: Flags) -> Encoded:
         tokens = from_binary(ids, np.dtype(np.uint32))
-        lengths = np.asarray(pc.binary_length(ids)) // tokens.itemsize
         notes = self.notes | {FIM_HOLES: has_hole.astype(np.int64)}
-        return Encoded(tokens, lengths, notes, self.reference_bytes)
+        return Encoded(tokens, token_counts(ids, tokens.dtype), notes, self.reference_bytes)
 
 
 def _join(*pieces: Ids | pa.Scalar) -> Ids:

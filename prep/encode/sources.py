@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import flags, from_binary, one_array, with_columns
+from prep.arrays import flags, from_binary, one_array, token_counts, with_columns
 from prep.encode.conversations import ConversationRules
 from prep.encode.documents import DocumentEncoder, EncodedRecords, within_bounds
-from prep.encode.stored_records import StoredRecordReader, token_counts
+from prep.encode.stored_records import StoredRecordReader
 from prep.parts.funnel import READ
 from prep.parts.part import narrowest_dtype
 from prep.records import (

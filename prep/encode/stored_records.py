@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array
+from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array, token_counts
 from prep.errors import UserError
 from prep.loader.decoding import Decoder
 from prep.loader.frames import FrameIds
@@ -144,8 +144,3 @@ def _trained_ranges(documents: pa.Table, decoder: Decoder, dtype: str) -> pa.Lar
     )
     is_text = pa.array(~flags(documents[IS_CONVERSATION]))
     return pa.LargeListArray.from_arrays(2 * offsets_of(counts), edges.ravel(), mask=is_text)
-
-
-def token_counts(ids: pa.LargeBinaryArray | pa.ChunkedArray, dtype: str) -> Int64s:
-    lengths: Int64s = np.asarray(pc.binary_length(ids)) // np.dtype(dtype).itemsize
-    return lengths

@@ -52,7 +52,6 @@ class SourcePlanner:
         self._shuffle, self._work, self._follows_others = recipe.shuffle, work, bool(used)
         self._filters: list[CorpusFilter] = [each for each in (used, corpus_filter(recipe.dedup)) if each]
         self._output = recipe.output
-        self._dropped = recipe.output.dropped
 
     def take_all(
         self, sources: Sequence[ResolvedSource], encode: Callable[[ResolvedSource, Any], Generator[Receipt]]
@@ -139,7 +138,7 @@ class SourcePlanner:
                 receipts = self._filtered(stream, rule, allocator.tokens_wanted, head_records)
                 last = _fill(allocator, receipts, origins, trail)
                 self._end_source(stream, last.records)
-            stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._dropped])
+            stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._output.dropped])
             trail.number_rows(origins.first_row)
             skips = origins.skips(allocator.counts)
         repeats = _repeats(source, allocator, self._work.records) if source.name and source.trains else []

@@ -31,6 +31,7 @@ from prep.arrays import (
     from_binary,
     offsets_of,
     one_array,
+    token_counts,
     with_columns,
 )
 from prep.fingerprint import random_ranks
@@ -194,7 +195,7 @@ class RepositoryLayout:
 
 def _runs(values: pa.LargeBinaryArray, dtype: str) -> list[Tokens]:
     tokens = from_binary(values, np.dtype(dtype))
-    bounds = offsets_of(np.asarray(pc.binary_length(values)) // tokens.itemsize).tolist()
+    bounds = offsets_of(token_counts(values, dtype)).tolist()
     return [tokens[start:stop] for start, stop in pairwise(bounds)]
 
 
