@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prep.tokenizer.engine import Engine
-from prep.tokenizer.guard import GuardedEngine, run_probes
+from prep.tokenizer.guard import GuardedEngine
 from prep.tokenizer.pipeline import Unrecognised
+from prep.tokenizer.probes import run_probes
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.spec import Definition
 
