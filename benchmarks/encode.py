@@ -4,10 +4,13 @@
 
 CORPUS holds web/, multilingual/ and ir/ as parquet. docs/performance.md says how to install the other
 engines; `make vocabularies` gets the gated tokenizers. Engines take turns, so a busy machine slows all alike.
+
+The last column compares shardmill with the fastest peer whose ids are exact, on the text that both encoded.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import statistics
@@ -21,8 +24,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.encode_engines import ENGINES
+from benchmarks.encode_engines import ENGINES, by_lengths, checksum
 from prep.arrays import string_buffers
+from prep.tokenizer.reference import ReferenceEngine
+from prep.tokenizer.spec import Definition
 from tests.support.material import CACHE, GPT2, ROOT, hub_file
 
 TOKENIZERS = {
@@ -33,20 +38,37 @@ TOKENIZERS = {
     "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "Gemma 3": "gemma3",
     "Llama 2": "llama2",
+    "DeepSeek V3": "deepseek_v3",
+    "Tekken": "mistral_nemo",
+    "T5": "google-t5/t5-small",
+    "XLM-R": "FacebookAI/xlm-roberta-base",
+    "BERT uncased": "google-bert/bert-base-uncased",
+    "BERT cased": "google-bert/bert-base-cased",
 }
 TEXTS = ["web", "fineweb", "multilingual", "ir"]
 BATCH_BYTES = 8 << 20
-MOST_SECONDS = 7
+CHECKED_DOCUMENTS = 20
+"""The reference encodes this many from all over the text, and as many on which each peer is not shardmill."""
 SAMPLE_BYTES = {"tiktoken": 2 << 20, "tokenizers": 1 << 19}
 """The engines that do not speed up as they go, and the bytes that each is timed on."""
-OWN_ENVIRONMENT = {"gigatoken", "fastokens", "tokenizers 1"}
+OWN_ENVIRONMENT = {"gigatoken", "fastokens", "splintr-rs", "tokie", "nanotoken", "tokenizers 1"}
 """The engines that have an environment of their own, since tokenizers 1 cannot share ours."""
 ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false", "RAYON_NUM_THREADS": "1", "FASTOKENS_BPE_THREADS": "1"}
 
 
 def tokenizer_file(label):
+    if label not in TOKENIZERS:
+        return Path(label)
     source = TOKENIZERS[label]
     return hub_file(source) if "/" in source else CACHE / "vocabularies" / source / "tokenizer.json"
+
+
+def write_plain(label, target):
+    """Copy a tokenizer.json without the steps that add or remove tokens, which some peers cannot turn off."""
+    stated = json.loads(tokenizer_file(label).read_bytes())
+    stated |= dict.fromkeys(["post_processor", "truncation", "padding"])
+    target.write_text(json.dumps(stated, ensure_ascii=False, separators=(",", ":")), encoding="utf-8")
+    return target
 
 
 def read_texts(corpus, name):
@@ -58,21 +80,26 @@ def read_texts(corpus, name):
     return pa.concat_arrays(chunks).drop_null()
 
 
+def first_megabytes(texts, megabytes):
+    offsets = string_buffers(texts)[0]
+    return texts[: max(1, np.searchsorted(offsets, megabytes * 1e6, "right") - 1)]
+
+
 def start(python):
     command = [python, "-m", "benchmarks.encode_engines"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, cwd=ROOT, env=os.environ | ONE_THREAD, **pipes)
 
 
-def race(processes, tokenizer, texts, rounds):
-    """Return each engine's passes. After the first round, only peers near the fastest run again."""
+def race(processes, tokenizer, texts, rounds, most_seconds, judge):
+    """Return each engine's passes, and the inexact engines. Only peers near the fastest run again."""
     passes = {engine: [] for engine in processes}
-    running = list(processes)
+    running, inexact = list(processes), set()
     for turn in range(rounds):
         for engine in running:
             request = {"engine": engine, "tokenizer": str(tokenizer), "texts": str(texts)}
             request["batch_bytes"] = SAMPLE_BYTES.get(engine, BATCH_BYTES)
-            request["most_seconds"] = 0 if engine in SAMPLE_BYTES else MOST_SECONDS
+            request["most_seconds"] = 0 if engine in SAMPLE_BYTES else most_seconds
             request["compare"] = turn == 0
             print(json.dumps(request), file=processes[engine].stdin, flush=True)
             result = json.loads(processes[engine].stdout.readline())
@@ -80,38 +107,76 @@ def race(processes, tokenizer, texts, rounds):
                 print(f"{engine} refuses: {result['refusal'][:100]}", file=sys.stderr)
             else:
                 passes[engine].append(result)
-        running = [e for e in running if e == "shardmill" or speed(passes[e]) > 0.75 * best_peer(passes)]
-    return passes
+        if not passes["shardmill"]:
+            sys.exit(1)
+        if turn == 0:
+            inexact = judge({engine: each[0]["checksums"] for engine, each in passes.items() if each})
+        best = speed(passes.get(fastest_peer(passes, inexact)))
+        running = [
+            e for e in running if e == "shardmill" or (e not in inexact and speed(passes[e]) > 0.75 * best)
+        ]
+    return passes, inexact
 
 
-def speed(passes):
-    return statistics.median(each["bytes"] / each["seconds"] / 1e6 for each in passes) if passes else 0
+def find_inexact(reference, texts, checksums):
+    """Return the engines that differ from the reference, which is too slow to encode all of the text."""
+    ours = checksums["shardmill"]
+    chosen = set(range(0, len(ours), len(ours) // CHECKED_DOCUMENTS + 1))
+    for theirs in checksums.values():
+        shared = min(len(ours), len(theirs))
+        chosen.update(np.flatnonzero(np.not_equal(ours[:shared], theirs[:shared]))[:CHECKED_DOCUMENTS])
+    encoded = reference.encode(texts.take(sorted(chosen)), control=True)
+    right = dict(zip(sorted(chosen), map(checksum, by_lengths(encoded.tokens, encoded.lengths)), strict=True))
+    return {
+        engine
+        for engine, found in checksums.items()
+        if any(found[document] != right[document] for document in right if document < len(found))
+    }
 
 
-def best_peer(passes):
-    return max(speed(passes[engine]) for engine in passes if engine != "shardmill")
+def speed(passes, batches=None):
+    if not passes:
+        return 0
+    return statistics.median(sum(p["bytes"][:batches]) / sum(p["seconds"][:batches]) / 1e6 for p in passes)
 
 
-def cell(engine, passes):
+def fastest_peer(passes, inexact):
+    exact = [
+        engine for engine in passes if engine != "shardmill" and passes[engine] and engine not in inexact
+    ]
+    return min(exact, key=lambda engine: lead(engine, passes), default=None)
+
+
+def lead(peer, passes):
+    """A cache is slowest at first, so a peer that was stopped is compared with the same batches of ours."""
+    batches = None if peer in SAMPLE_BYTES else min(len(each["bytes"]) for each in passes[peer])
+    return speed(passes["shardmill"], batches) / speed(passes[peer], batches)
+
+
+def cell(engine, passes, inexact):
     if not passes[engine]:
         return "n/a"
-    first, figure = passes[engine][0], speed(passes[engine])
-    stopped = engine not in SAMPLE_BYTES and not first["whole"]
-    ours = passes["shardmill"][0]["checksums"]
-    differs = engine not in SAMPLE_BYTES and first["checksums"] != ours[: len(first["checksums"])]
+    figure, stopped = speed(passes[engine]), engine not in SAMPLE_BYTES and not passes[engine][0]["whole"]
     digits = 1 if figure < 10 else 0
-    return f"{figure:.{digits}f}{'†' if stopped else ''}{'≠' if differs else ''}"
+    return f"{figure:.{digits}f}{'†' if stopped else ''}{'≠' if engine in inexact else ''}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--tokenizers", nargs="+", choices=TOKENIZERS, default=list(TOKENIZERS))
+    known = f"{', '.join(TOKENIZERS)}, or the path of a tokenizer.json"
+    parser.add_argument("--tokenizers", nargs="+", default=list(TOKENIZERS), help=known)
     parser.add_argument("--texts", nargs="+", default=TEXTS, help="folders of parquet in CORPUS, or fineweb")
-    parser.add_argument("--peers", nargs="+", choices=list(ENGINES)[1:], default=list(ENGINES)[1:])
+    parser.add_argument("--peers", nargs="*", choices=list(ENGINES)[1:], default=list(ENGINES)[1:])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--megabytes", type=float, default=np.inf, help="of each text, for all engines alike")
+    parser.add_argument("--most-seconds", type=float, default=7, help="after which a pass begins no batch")
     parser.add_argument("--peer-python", type=Path, default=CACHE / "peers/bin/python")
     options = parser.parse_args()
+    if unknown := [
+        each for each in options.tokenizers if each not in TOKENIZERS and not Path(each).is_file()
+    ]:
+        parser.error(f"{unknown[0]} is not one of {known}")
     pythons = {
         engine: options.peer_python.absolute() if engine in OWN_ENVIRONMENT else Path(sys.executable)
         for engine in ["shardmill", *options.peers]
@@ -122,22 +187,26 @@ def main():
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        for name in options.texts:
-            offsets, text = string_buffers(read_texts(options.corpus, name))
-            np.save(f"{folder}/{name}.text.npy", text)
+        texts = {n: first_megabytes(read_texts(options.corpus, n), options.megabytes) for n in options.texts}
+        for name in texts:
+            offsets, text = string_buffers(texts[name])
+            np.save(f"{folder}/{name}.text.npy", text[: offsets[-1]])
             np.save(f"{folder}/{name}.offsets.npy", offsets)
         processes = {engine: stack.enter_context(start(python)) for engine, python in pythons.items()}
-        print("| Tokenizer | Text | " + " | ".join(processes) + " | Against the fastest |")
+        print("| Tokenizer | Text | " + " | ".join(processes) + " | Against the fastest exact peer |")
         print("|---|---|" + "--:|" * (len(processes) + 1))
-        for label in options.tokenizers:
-            for name in options.texts:
-                passes = race(processes, tokenizer_file(label), Path(folder) / name, options.rounds)
-                cells = " | ".join(cell(engine, passes) for engine in passes)
-                ratio = (
-                    f"{speed(passes['shardmill']) / best_peer(passes):.2f}" if best_peer(passes) else "n/a"
-                )
+        for number, label in enumerate(options.tokenizers):
+            file = write_plain(label, Path(folder) / f"{number}.json")
+            reference = ReferenceEngine(Definition("tokenizers", file.read_bytes()))
+            for name in texts:
+                judge = functools.partial(find_inexact, reference, texts[name])
+                limits = options.rounds, options.most_seconds
+                passes, inexact = race(processes, file, Path(folder) / name, *limits, judge)
+                cells = " | ".join(cell(engine, passes, inexact) for engine in passes)
+                peer = fastest_peer(passes, inexact)
+                ratio = f"{lead(peer, passes):.2f}" if peer else "n/a"
                 print(f"| {label} | {name} | {cells} | {ratio} |", flush=True)
-    print(f"\n† Stopped after {MOST_SECONDS} s. ≠ Some of its ids are not shardmill's.")
+    print(f"\n† Stopped after {options.most_seconds:g} s. ≠ Some of its ids are not the reference's.")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 It needs only NumPy and the engine, since tokenizers 1 cannot share an environment with the rest. Each engine
 gets its input ready-made in the form that suits it best, and the clock stops before its output is converted.
+
+An engine is three functions: one prepares a batch, one encodes it, and one gives each document's ids.
 """
 
 import functools
@@ -27,7 +29,8 @@ def shardmill(file):
     def prepare(text, offsets):
         return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(text))
 
-    return prepare, lambda texts: engine.encode(texts, control=True), lambda encoded: encoded.tokens
+    encode = functools.partial(engine.encode, control=True)
+    return prepare, encode, lambda encoded: by_lengths(encoded.tokens, encoded.lengths)
 
 
 def gigatoken(file):
@@ -40,14 +43,36 @@ def gigatoken(file):
         return ak.Array(ak.contents.ListOffsetArray(index, content, parameters={"__array__": "bytestring"}))
 
     encode = functools.partial(Tokenizer.from_json(file.read_bytes()).encode_batch, parallel=False)
-    return prepare, encode, lambda ids: ak.to_numpy(ak.flatten(ids))
+    return prepare, encode, lambda ids: by_lengths(ak.to_numpy(ak.flatten(ids)), ak.to_numpy(ak.num(ids)))
 
 
 def fastokens(file):
     from fastokens import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(file))
-    return strings, tokenizer.encode_batch_flat, lambda flat: np.frombuffer(flat[0], np.uint32)
+    return strings, tokenizer.encode_batch_flat, by_offsets
+
+
+def splintr(file):
+    from splintr import from_json
+
+    # Its flat call always adds the post-processor's tokens, so `benchmarks.encode` gives it a file with none.
+    return strings, from_json(str(file)).encode_batch_flat, by_offsets
+
+
+def tokie(file):
+    from tokie import Tokenizer
+
+    encode = functools.partial(Tokenizer.from_json(str(file)).encode_batch_flat, add_special_tokens=False)
+    return strings, encode, lambda flat: by_lengths(*flat)
+
+
+def nanotoken(file):
+    from nanotoken import Tokenizer
+
+    tokenizer = Tokenizer.from_json(file.read_bytes()).backend
+    encode = functools.partial(tokenizer.encode_batch, add_special_tokens=False, parallel=False)
+    return byte_strings, encode, by_offsets
 
 
 def tokenizers_1(file):
@@ -81,50 +106,72 @@ def tiktoken(file):
     specials = {token.content: token.id for token in pipeline.added}
     encoding = Encoding(file.stem, pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials)
     encode = functools.partial(encoding.encode_to_numpy, allowed_special="all", disallowed_special=())
-    return strings, lambda texts: [encode(text) for text in texts], np.concatenate
+    return strings, lambda texts: [encode(text) for text in texts], list
 
 
 ENGINES = {
     "shardmill": shardmill,
     "gigatoken": gigatoken,
     "fastokens": fastokens,
+    "splintr-rs": splintr,
+    "tokie": tokie,
+    "nanotoken": nanotoken,
     "tokenizers 1": tokenizers_1,
     "tiktoken": tiktoken,
     "tokenizers": tokenizers,
 }
 
 
+def byte_strings(text, offsets):
+    return [text[start:end].tobytes() for start, end in pairwise(offsets.tolist())]
+
+
 def strings(text, offsets):
-    return [text[start:end].tobytes().decode() for start, end in pairwise(offsets.tolist())]
+    return [each.decode() for each in byte_strings(text, offsets)]
+
+
+def by_lengths(ids, lengths):
+    return np.split(ids, np.cumsum(lengths, dtype=np.int64)[:-1])
+
+
+def by_offsets(flat):
+    return by_lengths(np.frombuffer(flat[0], np.uint32), np.diff(np.frombuffer(flat[1], np.int64)))
 
 
 def ids_of_encodings(encodings):
-    return np.concatenate([np.asarray(encoding.ids, np.uint32) for encoding in encodings])
+    return [encoding.ids for encoding in encodings]
+
+
+def checksum(ids):
+    return zlib.crc32(np.ascontiguousarray(ids, np.uint32))
 
 
 def one_pass(engine, tokenizer, texts, batch_bytes, most_seconds, compare):
-    """Load an engine and encode the texts once. Return bytes, CPU seconds and each batch's checksum."""
-    try:
-        prepare, encode, flatten = ENGINES[engine](Path(tokenizer))
-    except Exception as error:
-        return {"refusal": repr(error)}
+    """Encode with a new engine. Return each batch's bytes and CPU time, and each document's checksum."""
+    prepare, encode, by_document = ENGINES[engine](Path(tokenizer))
     text, offsets = np.load(f"{texts}.text.npy"), np.load(f"{texts}.offsets.npy")
     cuts = np.unique([*np.searchsorted(offsets, np.arange(0, offsets[-1], batch_bytes)), len(offsets) - 1])
-    size, seconds, checksums = 0, 0.0, []
+    sizes, seconds, checksums = [], [], []
     for first, last in pairwise(cuts):
         batch = prepare(text[offsets[first] : offsets[last]], offsets[first : last + 1] - offsets[first])
         began = time.process_time()
         encoded = encode(batch)
-        seconds += time.process_time() - began
-        size += int(offsets[last] - offsets[first])
+        seconds.append(time.process_time() - began)
+        sizes.append(int(offsets[last] - offsets[first]))
         if compare:
-            checksums.append(zlib.crc32(flatten(encoded).astype(np.uint32)))
+            checksums += map(checksum, by_document(encoded))
         del encoded
-        if seconds > most_seconds:
+        if sum(seconds) > most_seconds:
             break
-    return {"bytes": size, "seconds": seconds, "whole": size == len(text), "checksums": checksums}
+    return {"bytes": sizes, "seconds": seconds, "whole": sum(sizes) == len(text), "checksums": checksums}
 
 
 if __name__ == "__main__":
     for request in sys.stdin:
-        print(json.dumps(one_pass(**json.loads(request))), flush=True)
+        try:
+            result = one_pass(**json.loads(request))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # A Rust library's panic is no `Exception`.
+            result = {"refusal": repr(error)}
+        print(json.dumps(result), flush=True)
