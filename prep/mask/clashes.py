@@ -28,7 +28,7 @@ from prep.arrays import Int64s, offsets_of
 from prep.compiled import compiled, inlined
 from prep.tokenizer.forgebpe.boundaries import build_boundaries
 from prep.tokenizer.forgebpe.model import BYTE_IDS, NONE, Model
-from prep.tokenizer.pipeline import Pipeline
+from prep.tokenizer.pipeline import Bpe
 
 Int32s = NDArray[np.int32]
 NEVER = np.iinfo(np.int32).max
@@ -55,10 +55,10 @@ class Merges(NamedTuple):
     merged: Int32s
 
 
-def index_merges(pipeline: Pipeline, size: int) -> Merges:
-    byte_token = np.array([pipeline.vocabulary.get(bytes([byte]), NONE) for byte in range(256)], np.int32)
-    order = np.argsort(pipeline.merges[:, 0] << 32 | pipeline.merges[:, 1])
-    left, right, merged, rank = np.ascontiguousarray(pipeline.merges[order].T, np.int32)
+def index_merges(model: Bpe, size: int) -> Merges:
+    byte_token = np.array([model.vocabulary.get(bytes([byte]), NONE) for byte in range(256)], np.int32)
+    order = np.argsort(model.merges[:, 0] << 32 | model.merges[:, 1])
+    left, right, merged, rank = np.ascontiguousarray(model.merges[order].T, np.int32)
     return Merges(byte_token, offsets_of(np.bincount(left, minlength=size)), right, rank + 1, merged)
 
 

@@ -22,7 +22,8 @@ from prep.mask.clashes import (
 )
 from prep.tokenizer import characters
 from prep.tokenizer.forgebpe.model import NONE, Model, from_definition
-from prep.tokenizer.pipeline import Pipeline, Unrecognised, recognise
+from prep.tokenizer.pipeline import Bpe, Pipeline, Unrecognised
+from prep.tokenizer.recognition.definition import recognise_bpe
 from prep.tokenizer.spec import Definition, TokenizerSpec
 
 BOUNDARY_RULES = {
@@ -52,12 +53,12 @@ class MaskPlan(NamedTuple):
     """By kind, a row of bits: the tokens that cannot follow, whether or not they clash."""
 
 
-def recognise_family(definition: Definition) -> Model | Pipeline:
+def recognise_family(definition: Definition) -> Model | Pipeline[Bpe]:
     """Raise a `UserError` for a tokenizer that has no mask."""
     if definition.kind == "forgebpe":
         return from_definition(definition)[0]
     try:
-        pipeline = recognise(definition)
+        pipeline = recognise_bpe(definition)
     except Unrecognised as error:
         reason = str(error)
     else:
@@ -83,12 +84,12 @@ def plan_mask(tokenizer: TokenizerSpec, size: int) -> MaskPlan:
 
 
 def _plan_byte_level(
-    pipeline: Pipeline, classify: Callable[[str], Edge], exempt: Int64s, size: int
+    pipeline: Pipeline[Bpe], classify: Callable[[str], Edge], exempt: Int64s, size: int
 ) -> MaskPlan:
     token_bytes = [b""] * size
-    for data, token in pipeline.vocabulary.items():
+    for data, token in pipeline.model.vocabulary.items():
         token_bytes[token] = data
-    merges = index_merges(pipeline, size)
+    merges = index_merges(pipeline.model, size)
     trees = grow_trees(token_bytes, merges)
     is_gpt2 = pipeline.rule == "gpt2" and _is_gpt2(token_bytes, trees)
     rule = boundaries.GPT2_PUBLISHED if is_gpt2 else BOUNDARY_RULES[pipeline.rule]

@@ -16,7 +16,7 @@ from prep.tokenizer.kernel.intrinsics import load_integers
 from prep.tokenizer.kernel.pairs import ABSENT, NOTHING
 from prep.tokenizer.kernel.text import FIRST_CONTINUATION, FIRST_LEAD, is_utf8, multibyte_character
 from prep.tokenizer.kernel.view import View
-from prep.tokenizer.pipeline import METASPACE, Pipeline
+from prep.tokenizer.pipeline import METASPACE, Bpe, Pipeline
 
 _NEVER = ABSENT + 1 << 32 | NOTHING
 
@@ -46,8 +46,8 @@ def multibyte_symbol(alphabet: Alphabet, text: View, at: int, byte_before: int) 
     return alphabet.byte_ids[eight & 0xFF], 1
 
 
-def build_alphabet(pipeline: Pipeline) -> Arrays:
-    ids = pipeline.vocabulary
+def build_alphabet(pipeline: Pipeline[Bpe]) -> Arrays:
+    ids = pipeline.model.vocabulary
     byte_ids = np.array([ids.get(bytes([byte]), NOTHING) for byte in range(256)], np.uint32)
     short = {token.decode(): token for token in ids if 1 < len(token) <= 4 and is_utf8(token)}
     multibyte = {ord(letter): token for letter, token in short.items() if len(letter) == 1}
@@ -72,19 +72,23 @@ def build_alphabet(pipeline: Pipeline) -> Arrays:
     }
 
 
-def _ranks_among(pipeline: Pipeline, ids: list[int]) -> dict[tuple[int, int], tuple[int, int]]:
+def _ranks_among(pipeline: Pipeline[Bpe], ids: list[int]) -> dict[tuple[int, int], tuple[int, int]]:
     """Return the rank and the result of each merge of two of these tokens."""
-    merges = pipeline.merges[np.isin(pipeline.merges[:, :2], ids).all(axis=1)]
+    merges = pipeline.model.merges[np.isin(pipeline.model.merges[:, :2], ids).all(axis=1)]
     return {(left, right): (rank, made) for left, right, made, rank in merges.tolist()}
 
 
-def _merged_characters(pipeline: Pipeline, tokens: dict[int, bytes], byte_ids: list[int]) -> dict[int, int]:
+def _merged_characters(
+    pipeline: Pipeline[Bpe], tokens: dict[int, bytes], byte_ids: list[int]
+) -> dict[int, int]:
     """Return the entries of the characters that merge into one token before any merge uses that token."""
-    pieces = [id_ for token, id_ in pipeline.vocabulary.items() if len(token) < 4 and not token.isascii()]
+    pieces = [
+        id_ for token, id_ in pipeline.model.vocabulary.items() if len(token) < 4 and not token.isascii()
+    ]
     ranks = _ranks_among(pipeline, pieces)
-    first_use = np.full(max(pipeline.vocabulary.values(), default=0) + 1, ABSENT)
+    first_use = np.full(max(pipeline.model.vocabulary.values(), default=0) + 1, ABSENT)
     for side in (0, 1):
-        np.minimum.at(first_use, pipeline.merges[:, side], pipeline.merges[:, 3])
+        np.minimum.at(first_use, pipeline.model.merges[:, side], pipeline.model.merges[:, 3])
     entries = {}
     for code_point, token in tokens.items():
         symbols, whole_at = [byte_ids[byte] for byte in token], 0
@@ -96,14 +100,14 @@ def _merged_characters(pipeline: Pipeline, tokens: dict[int, bytes], byte_ids: l
     return entries
 
 
-def _crossings(pipeline: Pipeline, byte_ids: UInt32s) -> UInt32s:
-    first, last = np.zeros((2, max(pipeline.vocabulary.values(), default=0) + 1), np.int64)
+def _crossings(pipeline: Pipeline[Bpe], byte_ids: UInt32s) -> UInt32s:
+    first, last = np.zeros((2, max(pipeline.model.vocabulary.values(), default=0) + 1), np.int64)
     is_head, is_tail = np.zeros((2, len(first)), np.bool_)
-    for token, id_ in pipeline.vocabulary.items():
+    for token, id_ in pipeline.model.vocabulary.items():
         first[id_], last[id_] = token[0], token[-1]
         if len(token) < 4 and not token.decode(errors="ignore"):
             is_head[id_], is_tail[id_] = token[0] >= FIRST_LEAD, FIRST_CONTINUATION <= token[0] < FIRST_LEAD
-    left, right, _, ranks = pipeline.merges.T
+    left, right, _, ranks = pipeline.model.merges.T
     takes = is_tail[left] | is_head[right]
     crossings = np.full((256, 256), ABSENT, np.uint32)
     np.minimum.at(crossings, (last[left[takes]], first[right[takes]]), ranks[takes].astype(np.uint32))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from prep.arrays import Int64s
-from prep.compiled import inlined
+from prep.compiled import Arrays, inlined
 from prep.tokenizer.kernel.intrinsics import choose, shift_down
 from prep.tokenizer.kernel.view import View
 
@@ -93,3 +93,8 @@ def build_pairs(rows: ArrayLike) -> tuple[NDArray[np.uint16], Int64s]:
 
 def _scale(hashed: NDArray[np.uint64], size: int) -> Int64s:
     return ((hashed >> 32) * size >> 32).astype(np.int64)
+
+
+def pair_tables(name: str, rows: ArrayLike) -> Arrays:
+    """Return the arrays of a `PairMap`, named for a tokenizer's tables."""
+    return dict(zip([f"{name}.pilots", f"{name}.entries"], build_pairs(rows), strict=True))

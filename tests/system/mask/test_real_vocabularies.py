@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from prep.mask import GPT2_WRONG_BITS, build_mask, check_mask, write_mask
 from prep.mask.build import as_spec
 from prep.tokenizer.load import load_engine, prepare_engine
-from prep.tokenizer.pipeline import recognise
+from prep.tokenizer.recognition.definition import recognise
 from tests.prep.mask.families import FAMILIES, NASTY, all_strings, nasty_texts, pipeline, real_file, real_spec
 
 # An empty mask would pass all else.
@@ -89,7 +89,7 @@ def test_no_nasty_text_has_a_forbidden_pair(family, count):
 def test_forbidden_pairs_do_not_come_out_when_they_are_spelt(family):
     """No text has most tokens side by side, so write some of each row's pairs, between nasty neighbours."""
     spec, rng, texts = real_spec(family), random.Random(0), []
-    token_bytes = {id_: spelt for spelt, id_ in recognise(spec.definition).vocabulary.items()}
+    token_bytes = {id_: spelt for spelt, id_ in recognise(spec.definition).model.vocabulary.items()}
     for previous, row in enumerate(build_mask(spec)):
         forbidden = np.flatnonzero(np.unpackbits(row, bitorder="little").view(bool))
         for token in rng.choices(forbidden, k=4) if len(forbidden) else ():

@@ -1,0 +1,62 @@
+"""From the `model` of a tokenizer.json to plain data."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.tokenizer.byte_level import token_bytes
+from prep.tokenizer.pipeline import METASPACE, Bpe, require
+
+
+def kind_of(model: dict[str, Any]) -> str:
+    # Early files do not name their model.
+    return model.get("type") or (
+        "BPE" if "merges" in model else "Unigram" if "unk_id" in model else "WordPiece"
+    )
+
+
+def token_ids(model: dict[str, Any]) -> dict[str, int]:
+    ids: dict[str, int] = model["vocab"]
+    require(len(set(ids.values())) == len(ids), "Two of its tokens share an id.")
+    return ids
+
+
+def byte_level_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
+    vocabulary = {data: id_ for token, id_ in ids.items() if (data := token_bytes(token))}
+    if model.get("unk_token") is not None or model.get("byte_fallback"):
+        whole = all(bytes([byte]) in vocabulary for byte in range(256))
+        require(whole, "It gives some bytes the unknown token.")
+    return _bpe(model, ids, vocabulary)
+
+
+def sentencepiece_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
+    require(not model.get("ignore_merges"), "It sets ignore_merges, but does not split text into words.")
+    require(METASPACE in ids, "It has no token for a space.")
+    require(model.get("byte_fallback"), "It has no byte fallback.")
+    fallbacks = [ids.get(f"<0x{byte:02X}>") for byte in range(256)]
+    covered = all(id_ is not None or (byte < 0x80 and chr(byte) in ids) for byte, id_ in enumerate(fallbacks))
+    require(covered, "It has no fallback for some bytes.")
+    bpe = _bpe(model, ids, {token.encode(): id_ for token, id_ in ids.items() if token})
+    merged = np.isin(bpe.merges[:, :2], [id_ for id_ in fallbacks if id_ is not None])
+    require(not merged.any(), "It merges its fallback bytes.")
+    return bpe
+
+
+def _bpe(model: Any, ids: dict[str, int], vocabulary: dict[bytes, int]) -> Bpe:
+    for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
+        require(not model.get(affix), f"Its model has a {affix}.")
+    merges, whole_words = _merges(model["merges"], ids), bool(model.get("ignore_merges"))
+    return Bpe(vocabulary, merges, whole_words, ids.get(model.get("unk_token")))
+
+
+def _merges(listed: list[str] | list[list[str]], ids: dict[str, int]) -> NDArray[np.int64]:
+    # `tokenizers` skips any such line as the header of a merges.txt, even one that names two tokens.
+    kept = (pair for pair in listed if not (isinstance(pair, str) and pair.startswith("#version")))
+    pairs = (pair.split(" ") if isinstance(pair, str) else pair for pair in kept)
+    flat = (id_ for left, right in pairs for id_ in (ids[left], ids[right], ids[left + right]))
+    merges = np.fromiter(flat, np.int64).reshape(-1, 3)
+    ranked = np.column_stack([merges, np.arange(len(merges))])
+    # A pair that is listed twice has its later rank.
+    _, from_end = np.unique(merges[::-1, 0] << 32 | merges[::-1, 1], return_index=True)
+    return ranked[np.sort(len(merges) - 1 - from_end)]
