@@ -29,7 +29,7 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
     with storage.explain_write_errors(job.scratch.uri, "scratch.uri"):
         if job.execution.force:
             # The claim comes second: it makes an unforced run continue, with whatever parts there are.
-            job.scratch.discard({fingerprint, *_reusable_work(job)})
+            discard_work(job)
             job.output.claim(job.lease, fingerprint, names=[])
         job.scratch.begin(fingerprint, partial(_reusable_work, job), job.execution.keep_scratch)
         storage.write(marker, b"", durable=False)
@@ -57,6 +57,11 @@ def _reusable_work(job: Job) -> Iterator[str]:
         yield from map(encoding_of(job, source).key, source.blocks)
     if task := mask_task(job):
         yield task.key
+
+
+def discard_work(job: Job) -> None:
+    """Remove the job's parts, and all that was made from them, so that a rerun encodes everything again."""
+    job.scratch.discard({job.identity.fingerprint, *_reusable_work(job)})
 
 
 def clean_up(job: Job) -> None:

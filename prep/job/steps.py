@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from prep.encode.step import Encoder
-from prep.job.setup import StartRunner, clean_up, open_workspace
+from prep.job.setup import StartRunner, clean_up, discard_work, open_workspace
 from prep.loader.index import length_reader
 from prep.output.lease import holding
 from prep.output.manifest import Manifest
@@ -18,6 +18,7 @@ from prep.publish.step import publish
 from prep.recipe import Execution, Recipe
 from prep.resolve.step import Job, resolve
 from prep.resolve.validation import moving_validation
+from prep.tokenizer.engine import KernelFaultError
 from prep.write.step import start_mask, write
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,13 @@ def _make(job: Job, start_runner: StartRunner, progress: Progress) -> Manifest:
                 job.lease.check()
                 log.warning("%s All stored work is now checked, and what is bad is made again.", error)
                 return _run_steps(job, replace(work, trusts_stored=False))
+    except KernelFaultError as error:
+        # Only a sample was checked, and a part's name does not say which engine made it.
+        job.lease.check()
+        discard_work(job)
+        raise KernelFaultError(
+            f"{error}\nThe job's stored parts may be wrong too, so they were removed."
+        ) from None
     except (NotSharedError, FileNotFoundError):
         job.lease.check()  # A run that took over while this one was suspended has removed its files.
         raise

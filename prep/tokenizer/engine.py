@@ -58,8 +58,15 @@ class DocumentError(Exception):
         return (UserError if isinstance(self, UserError) else JobError)(f"{place}: {self}")
 
 
-class Mismatch(DocumentError, JobError):  # noqa: N818
+class KernelFaultError(JobError):
+    """The kernel has given wrong ids, so nothing that it has encoded can be trusted."""
+
+
+class Mismatch(DocumentError, KernelFaultError):  # noqa: N818
     """The kernel and the reference gave different ids."""
+
+    def at(self, place: str) -> Exception:
+        return KernelFaultError(f"{place}: {self}")
 
 
 class UnencodableError(DocumentError, UserError):

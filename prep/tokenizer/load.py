@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from prep.tokenizer.engine import Engine
-from prep.tokenizer.guard import GuardedEngine
+from prep.tokenizer.guard import GuardedEngine, is_slow_to_load
 from prep.tokenizer.pipeline import Unrecognised
 from prep.tokenizer.probes import run_probes
 from prep.tokenizer.reference import ReferenceEngine
@@ -40,6 +40,10 @@ def prepare_engine(
     run_probes(kernel, reference, definition, added_tokens)
     if markup:
         run_probes(kernel, reference, definition, added_tokens, markup=True)
+    if is_slow_to_load(definition):
+        from prep.tokenizer.abridged import load_index  # It imports numba, which is slow.
+
+        load_index(definition)
     return EnginePlan("kernel")
 
 

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 from prep.errors import JobError
+from prep.tokenizer import abridged, guard
 from prep.tokenizer.engine import Mismatch, joined_text
 from prep.tokenizer.guard import EXCERPT_BYTES, GuardedEngine
 from prep.tokenizer.kernel.engine import KernelEngine
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
 from tests.prep.tokenizer.kernel.engines import Engines, as_texts, definition_of
 from tests.prep.tokenizer.kernel.texts import random_words
+from tests.support.jobs import job_arguments, prepare, prose, shardmill, write_jsonl
+from tests.support.material import GPT2
 
 RIGHT_ENCODE = KernelEngine.encode
 
@@ -119,3 +122,54 @@ def test_batches_with_no_text_pass(definition):
     engine = load_engine(definition, EnginePlan("kernel"))
     assert engine.encode(as_texts([])).lengths.tolist() == []
     assert engine.encode(as_texts(["", ""])).lengths.tolist() == [0, 0]
+
+
+@pytest.fixture
+def _every_reference_is_slow_to_load(monkeypatch):
+    monkeypatch.setattr(guard, "_LOADED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr(guard, "_LOADED_BYTES_PER_SECOND", 1)
+
+
+@pytest.mark.usefixtures("_every_reference_is_slow_to_load")
+@pytest.mark.parametrize("can_be_abridged", [True, False])
+def test_no_ids_are_returned_until_a_check_has_passed(definition, engines, monkeypatch, can_be_abridged):
+    if not can_be_abridged:
+        definition = replace(definition, kind="tiktoken")
+    spoil_kernel(monkeypatch, "quern")
+    guarded = GuardedEngine(engines.kernel, lambda: engines.reference, definition)
+    guarded.encode(as_texts([""]))
+    for _ in range(2):
+        with pytest.raises(Mismatch):
+            guarded.encode(as_texts(["the wheel", "the quern"]))
+
+
+@pytest.mark.usefixtures("_every_reference_is_slow_to_load")
+def test_the_whole_reference_decides_where_the_abridged_one_differs(definition, engines, monkeypatch):
+    abridge, texts = abridged.abridge, as_texts(["the millstone"])
+    monkeypatch.setattr(abridged, "abridge", lambda definition, _: abridge(definition, ["the"]))
+    reference = Paced(engines.reference, Clock(), 1)
+    GuardedEngine(engines.kernel, lambda: reference, definition).encode(texts)
+    assert reference.seen == [texts]
+
+
+@pytest.mark.parametrize("scratch", [[], ["scratch.uri=scratch", "scratch.keep=true"]], ids=["own", "kept"])
+def test_a_rerun_publishes_no_part_that_a_wrong_kernel_made(tmp_path, monkeypatch, scratch):
+    """The sample misses the first file's fault, and a later block's stops the job."""
+    monkeypatch.chdir(tmp_path)
+    write_jsonl(tmp_path / "in/a.jsonl", [*prose(100), "quern"])
+    write_jsonl(tmp_path / "in/b.jsonl", [*prose(100), "last"])
+    settings = [f"tokenizer.name={GPT2}", "source.block_bytes=8k", "execution.workers=1", *scratch]
+
+    def stop_at_the_last(self, texts, *, control=False):
+        if "last" in texts.to_pylist():
+            raise Mismatch("The engines differ.", 0)
+        return self._kernel.encode(texts, control=control)
+
+    with monkeypatch.context() as patched:
+        spoil_kernel(patched, "quern")
+        patched.setattr(GuardedEngine, "encode", stop_at_the_last)
+        stopped = shardmill(*job_arguments("in", "out", *settings))
+    assert (stopped.code, "so they were removed" in stopped.err) == (1, True)
+    rerun = prepare("in", "out", *settings, "tokenizer.engine=reference")
+    assert rerun.run["parts_reused"] == 0
+    assert rerun.tokens() == prepare("in", "right", f"tokenizer.name={GPT2}").tokens()

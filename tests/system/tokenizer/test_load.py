@@ -6,7 +6,7 @@ from prep.recipe import TokenizerSettings
 from prep.tokenizer.guard import GuardedEngine
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import Definition
-from tests.prep.tokenizer.kernel.engines import Engines, as_texts, definition_of
+from tests.prep.tokenizer.kernel.engines import Engines, as_texts
 from tests.prep.tokenizer.test_guard import Clock, Paced
 from tests.prep.tokenizer.test_load import assert_goes_to_the_reference
 from tests.support.material import hub_file, vocabulary
@@ -21,7 +21,8 @@ def test_models_that_are_not_bpe(repository, reason):
 
 
 def test_a_large_reference_is_not_loaded_until_the_worker_has_run_a_while():
-    engines = Engines(definition_of("gpt2"))
+    gemma = resolve_tokenizer(TokenizerSettings(str(vocabulary("gemma3")))).definition
+    engines = Engines(gemma)
     clock, loads, texts = Clock(), [], as_texts(["The wheel turns."])
     reference = Paced(engines.reference, clock, 1e6)
 
@@ -29,7 +30,6 @@ def test_a_large_reference_is_not_loaded_until_the_worker_has_run_a_while():
         loads.append(clock.now)
         return reference
 
-    gemma = resolve_tokenizer(TokenizerSettings(str(vocabulary("gemma3")))).definition
     guarded = GuardedEngine(Paced(engines.kernel, clock, 16), load, gemma, clock)
     for _ in range(40):
         guarded.encode(texts)
