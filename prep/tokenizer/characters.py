@@ -11,7 +11,7 @@ from prep.compiled import cached_arrays
 from prep.tokenizer.pipeline import HAN_AND_KANA
 
 CODE_POINTS = 0x110000
-_IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
+IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
 """The other planes hold only ideographs and private use. Leaving them out saves seconds."""
 
 # A character has one of these five kinds.
@@ -30,12 +30,6 @@ SYMBOL = 32
 """Punctuation too."""
 CJK = 128
 
-# The flags of `nfc_flags`.
-UNSTABLE = 1
-"""NFC may change this character, or join it to one before."""
-COMBINING = 2
-"""NFC sorts runs of such characters."""
-
 
 def character_kinds(library: str, *, digits: bool) -> NDArray[np.uint8]:
     """Return each code point's kind for "tokenizers" or "tiktoken". Only with `digits` is any a DIGIT."""
@@ -49,63 +43,35 @@ def deepseek_kinds() -> NDArray[np.uint8]:
     def find() -> NDArray[np.uint8]:
         kinds = character_kinds("tokenizers", digits=False).copy()
         kinds &= LETTER | NUMBER | WHITE | OTHER
-        others = _text(np.flatnonzero(kinds == OTHER))
-        kinds[_code_points(_select_by_tokenizers(others, r"\p{P}\p{S}"))] |= SYMBOL
-        kinds[_code_points(_select_by_tokenizers(others, r"\p{M}"))] = LETTER
-        kinds[_code_points(_select_by_tokenizers(_text(_IN_USE), HAN_AND_KANA))] |= CJK
+        others = text_of(np.flatnonzero(kinds == OTHER))
+        kinds[code_points_of(_select_by_tokenizers(others, r"\p{P}\p{S}"))] |= SYMBOL
+        kinds[code_points_of(_select_by_tokenizers(others, r"\p{M}"))] = LETTER
+        kinds[code_points_of(_select_by_tokenizers(text_of(IN_USE), HAN_AND_KANA))] |= CJK
         return kinds
 
     return cached_arrays(__name__, "tokenizers", "deepseek", lambda: {"kinds": find()})["kinds"]
 
 
-def nfc_flags() -> NDArray[np.uint8]:
-    """Return each code point's flags. Text is in NFC if it has no UNSTABLE and no two COMBINING in a row."""
-    return cached_arrays(__name__, "tokenizers", "nfc", lambda: {"nfc": _find_nfc_flags()})["nfc"]
-
-
 def _find_kinds(library: str, digits: bool) -> NDArray[np.uint8]:
     select = _select_by_tokenizers if library == "tokenizers" else _select_by_tiktoken
-    assigned = select(_text(np.arange(CODE_POINTS)), r"\p{Cn}\p{Co}", invert=True)
+    assigned = select(text_of(np.arange(CODE_POINTS)), r"\p{Cn}\p{Co}", invert=True)
     kinds = np.full(CODE_POINTS, OTHER, np.uint8)
     for kind, members in {LETTER: r"\p{L}", NUMBER: r"\p{N}", WHITE: r"\s"}.items():
-        kinds[_code_points(select(assigned, members))] = kind
+        kinds[code_points_of(select(assigned, members))] = kind
     cases = {UPPER: r"\p{Lu}\p{Lt}", LOWER: r"\p{Ll}", UPPER | LOWER: r"\p{Lm}\p{Lo}\p{M}"}
     for case, members in cases.items():
-        kinds[_code_points(select(assigned, members))] |= case
+        kinds[code_points_of(select(assigned, members))] |= case
     if digits:
-        kinds[_code_points(_digits(_text(_IN_USE)))] = DIGIT
+        kinds[code_points_of(_digits(text_of(IN_USE)))] = DIGIT
     return kinds
 
 
-def _find_nfc_flags() -> NDArray[np.uint8]:
-    from tokenizers.normalizers import NFC, NFD
-
-    characters = _text(_IN_USE[_IN_USE >= 0x80])
-    flags = np.zeros(CODE_POINTS, np.uint8)
-    # These marks have the highest and the lowest combining class. NFD swaps them unless a character of
-    # class 0 stands between them.
-    high, low = "\u0345", "\u0334"
-    probes = NFD().normalize_str("\n".join(f"{high}{each}{low}" for each in characters)).split("\n")
-    for character, probe in zip(characters, probes, strict=True):
-        if probe[0] != high:
-            flags[ord(character)] |= COMBINING
-    changed = [c for c, probe in zip(characters, probes, strict=True) if probe[1:-1] != c]
-    decomposed = {character: NFD().normalize_str(character) for character in changed}
-    for character, pieces in decomposed.items():
-        flags[_code_points(pieces[1:])] |= UNSTABLE
-        if NFC().normalize_str(character) != character:
-            flags[ord(character)] |= UNSTABLE
-    for character, pieces in decomposed.items():
-        flags[ord(character)] |= flags[ord(pieces[0])]
-    return flags
-
-
-def _text(code_points: NDArray[np.int64]) -> str:
+def text_of(code_points: NDArray[np.int64]) -> str:
     surrogate = (code_points >= 0xD800) & (code_points < 0xE000)
     return code_points[~surrogate].astype("<u4").tobytes().decode("utf-32-le")
 
 
-def _code_points(text: str) -> NDArray[np.uint32]:
+def code_points_of(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le"), "<u4")
 
 

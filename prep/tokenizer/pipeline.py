@@ -114,7 +114,8 @@ class Pipeline(Generic[ModelT]):
     """
     model: ModelT
     added: tuple[AddedToken, ...] = field(repr=False)
-    nfc: bool = False
+    normalizers: tuple[Step, ...] = field(default=(), repr=False)
+    """The normalizer's steps, as its file states them, except those that the two fields below stand for."""
     prefix: Prefix = "none"
     """Which runs of text between added tokens get a leading space. "first" means a document's first."""
     replaces_spaces: bool = False

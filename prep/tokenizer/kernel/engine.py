@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
+import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -29,7 +30,7 @@ from prep.tokenizer.kernel.cache import new_cache, preload_words
 from prep.tokenizer.kernel.intrinsics import count_bits, equal, load_text
 from prep.tokenizer.kernel.loss import loss_mask
 from prep.tokenizer.kernel.merge import BpeModel, new_chains
-from prep.tokenizer.kernel.normalize import add_prefix, to_nfc
+from prep.tokenizer.kernel.normalize import NormalizingPass, add_prefix
 from prep.tokenizer.kernel.pairs import PairMap
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
@@ -53,7 +54,8 @@ class KernelEngine:
         self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{rule}").mark_words
         self._sentencepiece = rule == "sentencepiece"
         self._prefix = cast(Prefix, str(tables["prefix"]))
-        self._kinds, self._nfc_flags = View(tables["kinds"]), View(tables["nfc_flags"])
+        self._kinds = View(tables["kinds"])
+        self._normalize = NormalizingPass(orjson.loads(tables["normalizers"].tobytes()))
         self._control_ids: list[int] = tables["control_ids"].tolist()
         self._forgeable_ids: list[int] = tables["forgeable_ids"].tolist()
         self._lost_bytes, self._sizes = View(tables["lost_bytes"]), View(tables["sizes"])
@@ -82,7 +84,6 @@ class KernelEngine:
         segments = SegmentedText.of_documents(markup.text, markup.offsets)
         segments = replace(segments, literal=markup.literal, trained=markup.trained)
         segments = self._segment(segments, True, undecided)
-        undecided[list(segments.blurred)] = True
         tokens, offsets = self._encode_words(segments, self._find_words(segments))
         ends = offsets[np.searchsorted(segments.bounds, segments.documents)]
         if self._forgeable_ids:  # The model itself may have made a control id. The reference counts those.
@@ -105,14 +106,14 @@ class KernelEngine:
         """Passes 1 and 2: cut out the added tokens, and normalize the rest."""
         if trie := self._raw_tries[control]:
             segments = cut_added_tokens(segments, trie, self._kinds, control, undecided)
-        if self._nfc_flags.size:
-            segments = to_nfc(segments, self._nfc_flags)
+        segments = self._normalize(segments, watch_heads=self._prefix == "first_if_missing")
         if self._prefix == "always":  # This prefix is a normalizer's; the others are a pre-tokenizer's.
             segments = add_prefix(segments, self._prefix, metaspace=True)
         if trie := self._normalized_tries[control]:
             segments = cut_added_tokens(segments, trie, self._kinds, control, undecided)
         if self._prefix in ("if_missing", "first_if_missing"):
             segments = add_prefix(segments, self._prefix, metaspace=self._sentencepiece)
+        undecided[list(segments.blurred)] = True
         return segments
 
     def _find_words(self, segments: SegmentedText) -> UInt8s:

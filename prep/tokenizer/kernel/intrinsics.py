@@ -216,6 +216,18 @@ def plus(_: Any, vector: VectorType, value: Any) -> Any:
 
 
 @_operation
+def plus_between(_: Any, vector: VectorType, low: Any, high: Any, value: Any) -> Any:
+    """Add a value to each lane for which low <= lane <= high."""
+
+    def emit(builder: Any, lanes: Any, low: Any, high: Any, value: Any) -> Any:
+        above = builder.sub(lanes, _splat(builder, low, vector))
+        chosen = builder.icmp_unsigned("<=", above, _splat(builder, builder.sub(high, low), vector))
+        return builder.add(lanes, builder.select(chosen, _splat(builder, value, vector), vector.llvm(None)))
+
+    return vector(vector, types.int64, types.int64, types.int64), _emitter(emit)
+
+
+@_operation
 def masked(_: Any, vector: VectorType, mask: Any) -> Any:
     """AND each lane with a mask."""
     return vector(vector, types.int64), _emitter(lambda b, x, mask: b.and_(x, _splat(b, mask, vector)))

@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from prep.compiled import Arrays, cached_arrays
-from prep.tokenizer.characters import character_kinds, deepseek_kinds, nfc_flags
+from prep.tokenizer.characters import character_kinds, deepseek_kinds
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.kernel import bpe_tables
 from prep.tokenizer.kernel.added import build_trie
 from prep.tokenizer.kernel.pairs import NOTHING, pair_tables
+from prep.tokenizer.normalizers import library_normalizer
 from prep.tokenizer.pipeline import METASPACE, AddedToken, Pipeline, Unrecognised
 from prep.tokenizer.recognition.definition import recognise
 from prep.tokenizer.spec import Definition
@@ -42,7 +44,7 @@ def _build(pipeline: Pipeline[Any], library: str) -> Arrays:
         "rule": np.array(pipeline.rule),
         "prefix": np.array(pipeline.prefix),
         "kinds": _kinds(pipeline.rule, library),
-        "nfc_flags": nfc_flags() if pipeline.nfc else np.zeros(0, np.uint8),
+        "normalizers": np.frombuffer(orjson.dumps(pipeline.normalizers), np.uint8),
         # The special ids that ordinary text can produce. Where there are none, we need not look.
         "control_ids": np.intersect1d(special, reachable).astype(np.int64),
         "forgeable_ids": np.intersect1d(list(control - {unknown_id}), reachable).astype(np.int64),
@@ -69,16 +71,15 @@ def _kinds(rule: str, library: str) -> NDArray[np.uint8]:
 def _trie(name: str, pipeline: Pipeline[Any], control_ids: set[int], *, normalized: bool) -> Arrays:
     """`normalized` tokens are matched after the normalizer has run, so their text is normalized too."""
     metaspace = normalized and pipeline.replaces_spaces
+    normalize = library_normalizer(pipeline.normalizers) if normalized and pipeline.normalizers else str
 
     def text_of(token: AddedToken) -> str:
-        if normalized and pipeline.nfc:
-            from tokenizers.normalizers import NFC
-
-            return str(NFC().normalize_str(token.content))
+        if not (text := normalize(token.content)):
+            raise Unrecognised("Its normalizer removes all the text of an added token.")
         if metaspace:
             prefix = METASPACE if pipeline.prefix == "always" else ""
-            return prefix + token.content.replace(" ", METASPACE)
-        return token.content
+            return prefix + text.replace(" ", METASPACE)
+        return text
 
     tokens = [(text_of(token), token) for token in pipeline.added if token.normalized == normalized]
     if len(dict(tokens)) < len(tokens):

@@ -3,7 +3,8 @@
 If the text is not valid UTF-8 the ids are meaningless, but no read goes outside the arrays.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +39,10 @@ class SegmentedText:
     literal: Int64s = field(default_factory=NO_RANGES.copy)
     trained: Int64s = field(default_factory=NO_RANGES.copy)
     """The ranges of `MarkupBatch`. They move with the text."""
+    heads: Int64s = field(default_factory=NO_RANGES.copy)
+    """Ranges that follow each document's first character through the normalizer, if that is needed."""
     blurred: tuple[int, ...] = ()
-    """The documents in which a range began or ended within text that has been replaced."""
+    """The documents that the kernel has lost track of: mostly, an edge was in text that has been replaced."""
 
     @classmethod
     def of_documents(cls, text: UInt8s, offsets: Int64s) -> "SegmentedText":
@@ -48,6 +51,23 @@ class SegmentedText:
 
     def documents_at(self, positions: Int64s) -> Int64s:
         return np.searchsorted(self.documents, positions, "right") - 1
+
+    def edges(self) -> Int64s:
+        """Return where the ranges begin and end, in no order."""
+        return np.concatenate([self.literal, self.trained, self.heads])
+
+    def blurring(self, positions: Int64s) -> "SegmentedText":
+        return replace(self, blurred=(*self.blurred, *self.documents_at(positions).tolist()))
+
+    def find(self, search: Callable[..., int], *arguments: object) -> Int64s:
+        """Return the ranges that a compiled search writes with `append_range`. It returns the last count."""
+        batch, ranges = (
+            (View(self.text), View(self.bounds), View(self.ids)),
+            np.empty(len(self.text) // 16, np.int64),
+        )
+        while (count := search(*batch, View(ranges), *arguments)) > len(ranges):
+            ranges = np.empty(count, np.int64)
+        return ranges[:count]
 
     def pieces(self, ranges: Int64s) -> pa.LargeStringArray:
         """Cut the text at ranges, given as start, end, start, end. The odd pieces are the ranges."""
@@ -64,18 +84,32 @@ class SegmentedText:
         growth: Int64s = np.concatenate([[0], offsets[2::2] - ranges[1::2]])
 
         def moved(positions: Int64s) -> Int64s:
+            """A position within a replaced range goes to the start of it, so that all stay in order."""
+            range_start = ranges[::2][np.searchsorted(ranges[::2], positions) - 1]
+            positions = np.where(overlaps(ranges, positions, positions), range_start, positions)
             return positions + growth[np.searchsorted(ranges[::2], positions)]
 
-        def moved_edges(edges: Int64s) -> Int64s:
-            """An edge within a replaced range goes to the start of it, so that the edges stay in order."""
-            is_within = overlaps(ranges, edges, edges)
-            blurred.extend(self.documents_at(edges[is_within]).tolist())
-            return moved(np.where(is_within, ranges[::2][np.searchsorted(ranges[::2], edges) - 1], edges))
+        lost = edges = self.edges()
+        if len(edges):
+            removed = ranges[::2][offsets[1:-1:2] == offsets[2::2]]
+            lost = edges[overlaps(ranges, edges, edges) | np.isin(edges, removed)]
+        return self.blurring(lost).rewritten(text, moved)
 
-        blurred = list(self.blurred)
-        literal, trained = moved_edges(self.literal), moved_edges(self.trained)
-        bounds, documents = moved(self.bounds), moved(self.documents)
-        return SegmentedText(text, bounds, self.ids, documents, literal, trained, tuple(blurred))
+    def rewritten(self, text: UInt8s, moved: Callable[[Int64s], Int64s]) -> "SegmentedText":
+        """Take a new text, given where each position has moved to. Drop the segments that are now empty."""
+        bounds = moved(self.bounds)
+        is_kept = np.diff(bounds) > 0
+        ranges = (moved(each) if len(each) else each for each in (self.literal, self.trained, self.heads))
+        literal, trained, heads = ranges
+        bounds, ids = np.append(bounds[:-1][is_kept], len(text)), self.ids[is_kept]
+        return SegmentedText(text, bounds, ids, moved(self.documents), literal, trained, heads, self.blurred)
+
+
+@inlined
+def append_range(ranges: View, count: int, start: int, end: int) -> int:
+    if count + 2 <= ranges.size:
+        ranges[count], ranges[count + 1] = start, end
+    return count + 2
 
 
 def is_utf8(token: bytes) -> bool:

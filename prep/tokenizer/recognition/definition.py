@@ -15,7 +15,6 @@ from prep.tokenizer.pipeline import (
     Unrecognised,
     WordPiece,
     flattened,
-    names,
     require,
 )
 from prep.tokenizer.recognition import models
@@ -72,14 +71,12 @@ def _from_tokenizers(stated: dict[str, Any]) -> Pipeline[Bpe | Unigram | WordPie
     added = _added_tokens(stated.get("added_tokens", []), ids)
 
     if splitters and splitters[-1]["type"] == "ByteLevel":
-        nfc = normalizers == [{"type": "NFC"}]
-        require(nfc or not normalizers, f"It normalizes with {names(normalizers)}.")
         rule, prefix = byte_level_split(splitters)
-        return Pipeline(rule, models.byte_level_bpe(model, ids), added, nfc=nfc, prefix=prefix)
+        return Pipeline(rule, models.byte_level_bpe(model, ids), added, tuple(normalizers), prefix)
 
-    prefix = sentencepiece_prefix(normalizers, splitters, added)
+    steps, prefix = sentencepiece_prefix(normalizers, splitters, added)
     bpe = models.sentencepiece_bpe(model, ids)
-    return Pipeline("sentencepiece", bpe, added, prefix=prefix, replaces_spaces=bool(normalizers))
+    return Pipeline("sentencepiece", bpe, added, tuple(steps), prefix, replaces_spaces=steps != normalizers)
 
 
 def _added_tokens(listed: list[dict[str, Any]], ids: dict[str, int]) -> tuple[AddedToken, ...]:

@@ -43,17 +43,18 @@ def _isolating(pattern: str) -> Step:
 
 def sentencepiece_prefix(
     normalizers: list[Step], splitters: list[Step], added: tuple[AddedToken, ...]
-) -> Prefix:
+) -> tuple[list[Step], Prefix]:
+    """Also return the normalizer's steps, without the last ones that write METASPACE: the rule does that."""
     replace = {"type": "Replace", "pattern": {"String": " "}, "content": METASPACE}
     prepend = {"type": "Prepend", "prepend": METASPACE}
     # Gemma's splitter looks for spaces after all have been replaced, so it does nothing.
     idle = all(step["type"] == "Split" and step["pattern"] == {"String": " "} for step in splitters)
-    if normalizers in ([replace], [prepend, replace]) and idle and not any(s["invert"] for s in splitters):
+    if normalizers[-1:] == [replace] and idle and not any(s["invert"] for s in splitters):
         strips = any(each.normalized and (each.single_word or each.lstrip or each.rstrip) for each in added)
         require(not strips, "An added token looks for white space after it has been replaced.")
-        return "always" if prepend in normalizers else "none"
-    match normalizers, splitters:
-        case [], [{"type": "Metaspace", "replacement": "\u2581", "split": False} as metaspace]:
+        return (normalizers[:-2], "always") if normalizers[-2:-1] == [prepend] else (normalizers[:-1], "none")
+    match splitters:
+        case [{"type": "Metaspace", "replacement": "\u2581", "split": False} as metaspace]:
             if "add_prefix_space" not in metaspace:
-                return _PREFIX_OF_SCHEME[metaspace["prepend_scheme"]]
+                return normalizers, _PREFIX_OF_SCHEME[metaspace["prepend_scheme"]]
     raise Unrecognised(f"It normalizes with {names(normalizers)} and splits with {names(splitters)}.")

@@ -19,7 +19,6 @@ CHANGES = {
     "a pattern that has no rule": ("llama3", {"pre_tokenizer": split(r"\w+|\W")}, {}),
     "tiktoken's pattern": ("llama3", {"pre_tokenizer": split(PATTERNS["cl100k"][0])}, {}),
     "in a way that has no rule": ("qwen", {"pre_tokenizer": split(PATTERNS["qwen"][0], "Contiguous")}, {}),
-    "normalizes with NFKC": ("gpt2", {"normalizer": {"type": "NFKC"}}, {}),
     "end_of_word_suffix": ("gpt2", {}, {"end_of_word_suffix": "</w>"}),
     "splits with Metaspace": ("metaspace first", {"pre_tokenizer": metaspace("first") | {"split": True}}, {}),
     "no byte fallback": ("llama2", {}, {"byte_fallback": False}),
