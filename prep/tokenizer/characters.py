@@ -4,11 +4,13 @@ Python, tiktoken, and the regular expressions, `Digits` step and normalizer of `
 version of Unicode, and they differ on thousands of characters. So we ask the one that decides the ids.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
 from prep.compiled import cached_arrays
-from prep.tokenizer.pipeline import HAN_AND_KANA
+from prep.tokenizer.pipeline import HAN_AND_KANA, METASPACE
 
 CODE_POINTS = 0x110000
 IN_USE = np.concatenate([np.arange(0x30000), np.arange(0xE0000, 0xE1000)])
@@ -25,7 +27,7 @@ DIGIT = 16
 # Flags that are added to the kind. A letter without case has both, and so does a combining mark.
 UPPER = 32
 LOWER = 64
-# The flags of `deepseek_kinds`, which has none for case.
+# The flags of `deepseek_kinds` and `delimiter_kinds`, which have none for case.
 SYMBOL = 32
 """Punctuation too."""
 CJK = 128
@@ -50,6 +52,22 @@ def deepseek_kinds() -> NDArray[np.uint8]:
         return kinds
 
     return cached_arrays(__name__, "tokenizers", "deepseek", lambda: {"kinds": find()})["kinds"]
+
+
+def delimiter_kinds(rule: str) -> NDArray[np.uint8]:
+    """Return each code point's kind for Unigram's or WordPiece's rule. It cuts at those flagged SYMBOL."""
+
+    def find() -> NDArray[np.uint8]:
+        from tokenizers.pre_tokenizers import BertPreTokenizer
+
+        kinds = character_kinds("tokenizers", digits=False).copy()
+        kinds &= LETTER | NUMBER | WHITE | OTHER
+        marks = _isolated(BertPreTokenizer().pre_tokenize_str, text_of(IN_USE)) if is_bert else METASPACE
+        kinds[code_points_of(marks)] |= SYMBOL
+        return kinds
+
+    is_bert = rule == "bert"
+    return cached_arrays(__name__, "tokenizers", f"delimiters{is_bert:d}", lambda: {"kinds": find()})["kinds"]
 
 
 def _find_kinds(library: str, digits: bool) -> NDArray[np.uint8]:
@@ -96,7 +114,11 @@ def _select_by_tiktoken(text: str, members: str, *, invert: bool = False) -> str
 def _digits(text: str) -> str:
     from tokenizers.pre_tokenizers import Digits
 
-    # With an "x" between any two characters, only a digit can be alone in its piece.
-    split = Digits(individual_digits=True).pre_tokenize_str
+    return _isolated(Digits(individual_digits=True).pre_tokenize_str, text)
+
+
+def _isolated(split: Callable[[str], list[tuple[str, object]]], text: str) -> str:
+    """Return the characters that a pre-tokenizer gives a piece of their own."""
+    # With an "x" between any two characters, only those can be alone in their piece.
     slices = ("x" + "x".join(text[at : at + 0x4000]) + "x" for at in range(0, len(text), 0x4000))
     return "".join(piece for each in slices for piece, _ in split(each) if len(piece) == 1 and piece != "x")

@@ -49,7 +49,7 @@ RULE_OF_PATTERN = {pattern: rule for rule, forms in PATTERNS.items() for pattern
 METASPACE = "\u2581"
 """The character that SentencePiece writes for a space."""
 
-Prefix = Literal["none", "always", "if_missing", "first_if_missing"]
+Prefix = Literal["none", "always", "if_missing", "first_if_missing", "every_word"]
 Step = dict[str, Any]
 
 
@@ -110,14 +110,18 @@ class Pipeline(Generic[ModelT]):
     """How text is split into words: a key of PATTERNS, "starcoder", "deepseek" or "sentencepiece".
 
     "starcoder" isolates each digit, then splits as "gpt2" does. "sentencepiece" does not split, reads a space
-    as METASPACE, and starts from characters; all others start from bytes.
+    as METASPACE, and starts from characters; all others start from bytes. Those are BPE's rules.
+    Unigram's are "metaspace" and "whitespace", and WordPiece's is "bert".
     """
     model: ModelT
     added: tuple[AddedToken, ...] = field(repr=False)
     normalizers: tuple[Step, ...] = field(default=(), repr=False)
     """The normalizer's steps, as its file states them, except those that the two fields below stand for."""
     prefix: Prefix = "none"
-    """Which runs of text between added tokens get a leading space. "first" means a document's first."""
+    """Which runs of text between added tokens get a leading space. "first" means a document's first.
+
+    With "every_word", Unigram gives one to each word that lacks it.
+    """
     replaces_spaces: bool = False
     """Whether it is the normalizer that writes METASPACE, so that `normalized` added tokens see it."""
 

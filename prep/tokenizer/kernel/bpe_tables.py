@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from prep.arrays import Int64s
 from prep.compiled import Arrays
 from prep.tokenizer.kernel.alphabet import build_alphabet
-from prep.tokenizer.kernel.cache import MOST_PINNED_BYTES, MOST_PINNED_WORDS
-from prep.tokenizer.kernel.merge import SHORT_WORD
+from prep.tokenizer.kernel.cache import MOST_PINNED_BYTES, MOST_PINNED_WORDS, SHORT_WORD
 from prep.tokenizer.kernel.pairs import ABSENT, NOTHING, pair_tables
 from prep.tokenizer.kernel.text import is_utf8
 from prep.tokenizer.pipeline import METASPACE, Bpe, Pipeline, require

@@ -3,7 +3,7 @@
 The *front* answers the common case with one look-up and no branch: a word of up to 16 bytes is its own key,
 and its entry holds up to four ids. It is direct-mapped: each word has one slot, and evicts what was there.
 
-The *store* keeps every short word that has been merged, with any number of ids. When it is full it is
+The *store* keeps every short word that has been encoded, with any number of ids. When it is full it is
 emptied, except for its pinned words: the vocabulary of a model that looks up whole words before merging.
 """
 
@@ -15,6 +15,8 @@ from prep.compiled import compiled, inlined
 from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.view import View, zeros
 
+SHORT_WORD = 512
+"""The most bytes of a word that is cached."""
 KEY_BYTES = 16
 NO_KEY = KEY_BYTES + 1
 """A size whose key is zero. That is the key of an empty entry, which has no ids, so the word misses."""

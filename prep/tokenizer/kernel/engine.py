@@ -25,17 +25,15 @@ from prep.tokenizer.engine import (
     take_notes,
 )
 from prep.tokenizer.kernel.added import AddedTokenTrie, cut_added_tokens
-from prep.tokenizer.kernel.alphabet import Alphabet
 from prep.tokenizer.kernel.cache import new_cache, preload_words
 from prep.tokenizer.kernel.intrinsics import count_bits, equal, load_text
 from prep.tokenizer.kernel.loss import loss_mask
-from prep.tokenizer.kernel.merge import BpeModel, new_chains
 from prep.tokenizer.kernel.normalize import NormalizingPass, add_prefix
-from prep.tokenizer.kernel.pairs import PairMap
+from prep.tokenizer.kernel.pairs import load_pairs
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
-from prep.tokenizer.kernel.view import View, on_huge_pages
-from prep.tokenizer.kernel.words import COPY_LANES, encode_words, new_buffers
+from prep.tokenizer.kernel.view import View
+from prep.tokenizer.kernel.words import COPY_LANES, WordBatch, new_buffers
 from prep.tokenizer.markup import UNESCAPED, MarkupBatch
 from prep.tokenizer.pipeline import Prefix
 
@@ -52,7 +50,7 @@ class KernelEngine:
         self._reference = reference
         rule = str(tables["rule"])
         self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{rule}").mark_words
-        self._sentencepiece = rule == "sentencepiece"
+        self._reads_metaspace = rule in ("sentencepiece", "metaspace")
         self._prefix = cast(Prefix, str(tables["prefix"]))
         self._kinds = View(tables["kinds"])
         self._normalize = NormalizingPass(orjson.loads(tables["normalizers"].tobytes()))
@@ -60,12 +58,14 @@ class KernelEngine:
         self._forgeable_ids: list[int] = tables["forgeable_ids"].tolist()
         self._lost_bytes, self._sizes = View(tables["lost_bytes"]), View(tables["sizes"])
         self._raw_tries, self._normalized_tries = _tries(tables, "raw"), _tries(tables, "normalized")
-        self._joinable = _pairs(tables, "joinable"), View(tables["ascii_joinable"])
-        alphabet = Alphabet(*(View(tables[name]) for name in Alphabet._fields))
-        self._model = BpeModel(alphabet, _pairs(tables, "ranks"), on_huge_pages(tables["merged"]))
-        self._cache, self._buffers, self._chains = new_cache(), new_buffers(), new_chains(_USUAL_LONGEST_WORD)
-        text, bounds, ids = (View(tables[f"words.{name}"]) for name in ("text", "bounds", "ids"))
-        preload_words(self._cache, text, bounds, ids, bool(tables["whole_words"]))
+        self._joinable = load_pairs(tables, "joinable"), View(tables["ascii_joinable"])
+        self._algorithm = importlib.import_module(f"prep.tokenizer.kernel.{tables['model']}")
+        self._model = self._algorithm.load_model(tables)
+        self._scratch = self._algorithm.new_scratch(_USUAL_LONGEST_WORD)
+        self._cache, self._buffers = new_cache(), new_buffers()
+        if len(tables["words.ids"]):
+            text, bounds, ids = (View(tables[f"words.{name}"]) for name in ("text", "bounds", "ids"))
+            preload_words(self._cache, text, bounds, ids, bool(tables["whole_words"]))
 
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
         undecided = np.zeros(len(texts), np.bool_)
@@ -112,7 +112,7 @@ class KernelEngine:
         if trie := self._normalized_tries[control]:
             segments = cut_added_tokens(segments, trie, self._kinds, control, undecided)
         if self._prefix in ("if_missing", "first_if_missing"):
-            segments = add_prefix(segments, self._prefix, metaspace=self._sentencepiece)
+            segments = add_prefix(segments, self._prefix, metaspace=self._reads_metaspace)
         undecided[list(segments.blurred)] = True
         return segments
 
@@ -126,14 +126,15 @@ class KernelEngine:
     def _encode_words(self, segments: SegmentedText, bitmap: UInt8s) -> tuple[UInt32s, Int64s]:
         """Pass 4: return the ids, and the offset of each segment's ids in them."""
         longest = _bound_on_longest_word(bitmap)
-        chains = self._chains if longest <= _USUAL_LONGEST_WORD else new_chains(longest)
-        # No byte gives more than one id. Pages that are never written cost nothing.
+        scratch = self._scratch if longest <= _USUAL_LONGEST_WORD else self._algorithm.new_scratch(longest)
+        most_ids = self._algorithm.IDS_PER_BYTE * len(segments.text)
+        # Pages that are never written cost nothing.
         # Arrow's pool reuses the last batch's pages. NumPy would get new ones, which the system must zero.
-        tokens = np.frombuffer(pa.allocate_buffer(4 * (len(segments.text) + COPY_LANES)), np.uint32)
+        tokens = np.frombuffer(pa.allocate_buffer(4 * (most_ids + COPY_LANES)), np.uint32)
         offsets = np.empty(len(segments.bounds), np.int64)
-        batch = View(segments.text), View(segments.bounds), View(segments.ids), View(bitmap)
-        state = self._model, self._cache, chains, self._buffers
-        offsets[-1] = encode_words(*batch, *state, View(tokens), View(offsets))
+        given = View(segments.text), View(segments.bounds), View(segments.ids), View(bitmap)
+        batch = WordBatch(*given, View(tokens), View(offsets))
+        offsets[-1] = self._algorithm.encode_words(batch, self._model, scratch, self._cache, self._buffers)
         return tokens[: offsets[-1]], offsets
 
     def _notes(self, texts: pa.LargeStringArray, encoded: Encoded, control: bool) -> dict[str, Int64s]:
@@ -147,14 +148,10 @@ class KernelEngine:
         return notes
 
 
-def _pairs(tables: Arrays, name: str) -> PairMap:
-    return PairMap(on_huge_pages(tables[f"{name}.pilots"]), on_huge_pages(tables[f"{name}.entries"]))
-
-
 def _tries(tables: Arrays, name: str) -> list[AddedTokenTrie | None]:
     """Return the trie to search without `control`, and with it."""
     nodes, first_bytes = View(tables[f"{name}.nodes"]), View(tables[f"{name}.first_bytes"])
-    trie = AddedTokenTrie(_pairs(tables, name), nodes, first_bytes)
+    trie = AddedTokenTrie(load_pairs(tables, name), nodes, first_bytes)
     return [trie if needed else None for needed in tables[f"{name}.needed"]]
 
 

@@ -296,3 +296,16 @@ def choose(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
         return result
 
     return types.int64(types.boolean, types.int64, types.int64), _emitter(emit)
+
+
+# Floats, which views hold as their bits
+
+
+@_operation
+def as_float(_: Any, bits: Any) -> Any:
+    return types.float64(types.int64), _emitter(lambda b, bits: b.bitcast(bits, ir.DoubleType()))
+
+
+@_operation
+def as_bits(_: Any, number: Any) -> Any:
+    return types.int64(types.float64), _emitter(lambda b, number: b.bitcast(number, INT64))

@@ -11,6 +11,7 @@ from prep.compiled import compiled
 from prep.tokenizer.engine import UInt8s, UInt32s
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
 from prep.tokenizer.kernel.view import View
+from prep.tokenizer.markup import overlaps
 
 
 def loss_mask(
@@ -19,10 +20,13 @@ def loss_mask(
     """`offsets` say where each segment's tokens begin. Set `undecided` where the sizes do not add up.
 
     They fall short if the text has a byte without a token, or a METASPACE of its own. They are never too
-    large, so two such errors cannot cancel.
+    large, so two such errors cannot cancel. Unigram and WordPiece have no sizes, since they drop white space
+    and fuse unknown text, so each of their documents with a trained range is undecided.
     """
     mask, unsure = np.zeros(len(tokens), np.uint8), np.zeros(len(segments.ids), np.uint8)
-    if len(segments.trained):
+    if not sizes.size:
+        undecided |= overlaps(segments.trained, segments.documents[:-1], segments.documents[1:])
+    elif len(segments.trained):
         past_the_end = len(segments.text) + 1
         ranges = View(np.append(segments.trained, [past_the_end, past_the_end]))
         batch = View(segments.bounds), View(segments.ids), View(tokens), View(offsets)

@@ -1,6 +1,6 @@
 """A fixed map from two integers to a third, whose look-up has no branch and reads one entry.
 
-It holds the merges, the trie of added tokens, and SentencePiece's joinable characters. Most look-ups are for
+It holds the merges, the tries of tokens, and SentencePiece's joinable characters. Most look-ups are for
 an absent pair, which probing is slow to find out. So the hash is perfect: keys fall into small buckets, and
 each bucket has a *pilot*, found by trial, that sends its keys to free slots (Pibiri and Trani's PTHash).
 """
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from prep.arrays import Int64s
 from prep.compiled import Arrays, inlined
 from prep.tokenizer.kernel.intrinsics import choose, shift_down
-from prep.tokenizer.kernel.view import View
+from prep.tokenizer.kernel.view import View, on_huge_pages
 
 # An entry is left, right and value in 64 bits.
 KEY_BITS = 21
@@ -98,3 +98,7 @@ def _scale(hashed: NDArray[np.uint64], size: int) -> Int64s:
 def pair_tables(name: str, rows: ArrayLike) -> Arrays:
     """Return the arrays of a `PairMap`, named for a tokenizer's tables."""
     return dict(zip([f"{name}.pilots", f"{name}.entries"], build_pairs(rows), strict=True))
+
+
+def load_pairs(tables: Arrays, name: str) -> PairMap:
+    return PairMap(on_huge_pages(tables[f"{name}.pilots"]), on_huge_pages(tables[f"{name}.entries"]))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from prep.compiled import inlined
-from prep.tokenizer.characters import DIGIT, LETTER, LOWER, NUMBER, UPPER, WHITE
+from prep.tokenizer.characters import DIGIT, LETTER, LOWER, NUMBER, SYMBOL, UPPER, WHITE
 from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.pairs import PairMap
 from prep.tokenizer.kernel.text import FIRST_CONTINUATION, FIRST_LEAD, TEXT, character, multibyte_character
@@ -141,6 +141,25 @@ def mark_segments(
                 while settled < doubt:
                     settled = word_end(scan, settled, end)
                     bitmap[settled >> 3] |= 1 << (settled & 7)
+
+
+@inlined
+def mark_delimited(
+    scan: Scan, bounds: View, ids: View, bitmap: View, starts: Callable[[WindowMasks, int], int]
+) -> None:
+    """Like `mark_segments`, for a rule that cuts at single characters, and so is never in doubt.
+
+    `starts` also gets the bytes of the multi-byte characters that have the flag SYMBOL.
+    """
+    for segment in range(ids.size):
+        start, end = bounds[segment], bounds[segment + 1]
+        bitmap[start >> 3] |= 1 << (start & 7)
+        if ids[segment] != TEXT:
+            continue
+        for at in range(start & ~7, end, STRIDE):
+            window = read_window(scan, at - BEHIND, start, end, False)
+            marks = simd.having(simd.load(scan.window_kinds, 0, 64), SYMBOL) & window.multibyte
+            simd.set_bits(bitmap, at >> 3, (starts(window, marks) & window.first) >> BEHIND & STRIDE_MASK)
 
 
 @inlined

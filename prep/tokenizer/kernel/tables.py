@@ -1,21 +1,30 @@
 """A pipeline as the flat arrays that the kernel reads: built once for each tokenizer, and kept on disk."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from prep.arrays import Int64s
 from prep.compiled import Arrays, cached_arrays
-from prep.tokenizer.characters import character_kinds, deepseek_kinds
+from prep.tokenizer.characters import character_kinds, deepseek_kinds, delimiter_kinds
 from prep.tokenizer.control import ControlTokens
-from prep.tokenizer.kernel import bpe_tables
+from prep.tokenizer.kernel import bpe_tables, unigram, wordpiece
 from prep.tokenizer.kernel.added import build_trie
 from prep.tokenizer.kernel.pairs import NOTHING, pair_tables
 from prep.tokenizer.normalizers import library_normalizer
-from prep.tokenizer.pipeline import METASPACE, AddedToken, Pipeline, Unrecognised
+from prep.tokenizer.pipeline import METASPACE, AddedToken, Bpe, Pipeline, Unigram, Unrecognised, WordPiece
 from prep.tokenizer.recognition.definition import recognise
 from prep.tokenizer.spec import Definition
+
+_MODELS: dict[type, tuple[str, Callable[[Pipeline[Any]], tuple[Arrays, Int64s]]]] = {
+    Bpe: ("bpe", bpe_tables.build_tables),
+    Unigram: ("unigram", unigram.build_tables),
+    WordPiece: ("wordpiece", wordpiece.build_tables),
+}
+"""For each kind of model, the module that runs it and the function that builds its tables."""
 
 
 def load_tables(definition: Definition) -> Arrays:
@@ -36,11 +45,13 @@ def load_tables(definition: Definition) -> Arrays:
 
 def _build(pipeline: Pipeline[Any], library: str) -> Arrays:
     _check_sizes(pipeline)
-    model_tables, reachable = bpe_tables.build_tables(pipeline)
+    model, build_tables = _MODELS[type(pipeline.model)]
+    model_tables, reachable = build_tables(pipeline)
     unknown_id = pipeline.model.unknown_id
     special = [token.id for token in pipeline.added if token.special and token.id != unknown_id]
     control = set(ControlTokens.among(pipeline.added).ids.values())
     return {
+        "model": np.array(model),
         "rule": np.array(pipeline.rule),
         "prefix": np.array(pipeline.prefix),
         "kinds": _kinds(pipeline.rule, library),
@@ -51,7 +62,19 @@ def _build(pipeline: Pipeline[Any], library: str) -> Arrays:
         "added": np.array([token.content for token in pipeline.added], np.str_),
         **_trie("raw", pipeline, control, normalized=False),
         **_trie("normalized", pipeline, control, normalized=True),
+        **_optional_tables(),
         **model_tables,
+    }
+
+
+def _optional_tables() -> Arrays:
+    """Return the tables that a model may leave out, as empty ones."""
+    return {
+        "sizes": np.zeros(0, np.uint32),
+        "lost_bytes": np.zeros(0, np.uint8),
+        "words.ids": np.zeros(0, np.int64),
+        "ascii_joinable": np.zeros(0, np.uint8),
+        **pair_tables("joinable", []),
     }
 
 
@@ -65,6 +88,8 @@ def _check_sizes(pipeline: Pipeline[Any]) -> None:
 
 
 def _kinds(rule: str, library: str) -> NDArray[np.uint8]:
+    if rule in ("metaspace", "whitespace", "bert"):
+        return delimiter_kinds(rule)
     return deepseek_kinds() if rule == "deepseek" else character_kinds(library, digits=rule == "starcoder")
 
 

@@ -4,18 +4,21 @@ Most of a word's cost is waiting for memory and mispredicted branches. So each s
 before the next begins: the cache lines that a step prefetches arrive while it goes on, and the step that sees
 every word has no branch. That step writes the ids of cache hits to a staging area and only lists the misses,
 whose ids are spliced in at the end.
+
+The words that the cache lacks go to the model: `bpe`, `unigram` or `wordpiece`. Each of those modules offers
+`load_model(tables)`, `new_scratch(longest_word)`, `IDS_PER_BYTE`, and an `encode_words` that compiles this
+module's loop around its own `EncodeList`. So a tokenizer compiles only its own model.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep.compiled import compiled, inlined, subroutine
+from prep.compiled import inlined, subroutine
 from prep.tokenizer.kernel import cache as caching
-from prep.tokenizer.kernel import merge
-from prep.tokenizer.kernel.cache import FRONT_IDS, ID_MASK, IDS, NO_KEY, Cache
+from prep.tokenizer.kernel.cache import FRONT_IDS, ID_MASK, IDS, NO_KEY, SHORT_WORD, Cache
 from prep.tokenizer.kernel.intrinsics import count_bits, load, masked, plus, prefetch, store
-from prep.tokenizer.kernel.merge import LOCKSTEP_SYMBOLS, SHORT_WORD, BpeModel, Chains
 from prep.tokenizer.kernel.text import TEXT
 from prep.tokenizer.kernel.view import View, zeros
 
@@ -26,6 +29,32 @@ COPY_LANES = 16
 _BURST = 512
 """How many words' entries are fetched together."""
 _NO_RECORD = 0
+
+
+class WordBatch(NamedTuple):
+    """The `text`, `bounds` and `ids` of a `SegmentedText`, with its words and the room for its ids."""
+
+    text: View
+    bounds: View
+    ids: View
+    bitmap: View
+    """Marks the start of each word and the end of the text."""
+    tokens: View
+    offsets: View
+    """For each segment, the offset of its ids in `tokens`."""
+
+
+class WordList(NamedTuple):
+    """The words that a model is to encode. One of over SHORT_WORD bytes comes alone."""
+
+    starts: View
+    ends: View
+    id_ends: View
+    """The model writes where each short word's ids end."""
+
+
+EncodeList = Callable[[Any, Any, View, WordList, int, View, int], int]
+"""`(model, scratch, text, words, count, ids, written)` appends to `ids`, and returns the new `written`."""
 
 
 class Buffers(NamedTuple):
@@ -51,44 +80,38 @@ class Buffers(NamedTuple):
     hashes: View
     records: View
     new: View
-    """The misses that the store did not have either."""
-    heads: View
+    """The records of the misses that the store did not have either."""
+    listed: WordList
+    """Those words."""
 
 
 def new_buffers() -> Buffers:
     places = [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)]
     size = CHUNK_BYTES + 64
-    views = {name: zeros(size, np.uint32) for name in Buffers._fields}
+    views: dict[str, Any] = {name: zeros(size, np.uint32) for name in Buffers._fields}
     views |= {"staged": zeros(FRONT_IDS * size, np.uint32), "hashes": zeros(size, np.int64)}
     views |= {"keys": zeros(2 * _BURST, np.int64), "places": View(np.array(places, np.uint32).ravel())}
+    views["listed"] = WordList(*(zeros(size, np.uint32) for _ in WordList._fields))
     return Buffers(**views)
 
 
-@compiled
-def encode_words(
-    text: View,
-    bounds: View,
-    ids: View,
-    bitmap: View,
-    model: BpeModel,
-    cache: Cache,
-    chains: Chains,
-    work: Buffers,
-    tokens: View,
-    offsets: View,
+@inlined
+def encode_through_cache(
+    batch: WordBatch, encode: EncodeList, model: Any, scratch: Any, cache: Cache, work: Buffers
 ) -> int:
-    """Write the ids to `tokens`, and the offset of each segment's ids to `offsets`. Return the number of ids.
-
-    The bitmap marks the start of each word and the end of the text.
-    """
+    """Fill the batch's `tokens` and `offsets`. Return the number of ids."""
+    text = batch.text
     written = segment = carried = 0
     for base in range(0, text.size + 1, CHUNK_BYTES):
-        words = _list_starts(bitmap, base, min(base + CHUNK_BYTES, text.size + 1), work, carried) - 1
-        segment = _flag_segments(bounds, segment, work, words)
+        words = _list_starts(batch.bitmap, base, min(base + CHUNK_BYTES, text.size + 1), work, carried) - 1
+        segment = _flag_segments(batch.bounds, segment, work, words)
         misses, staged = _probe_front(text, cache, work, words)
         caching.make_room(cache, CHUNK_BYTES + SHORT_WORD)
-        _merge_new(text, model, cache, chains, work, _search_store(text, ids, cache, work, misses))
-        written = _splice(text, ids, model, cache, chains, work, misses, staged, tokens, offsets, written)
+        new = _search_store(text, batch.ids, cache, work, misses)
+        encode(model, scratch, text, work.listed, new, cache.ids, cache.used[IDS])
+        for word in range(new):
+            caching.set_ids(cache, work.new[word], work.listed.id_ends[word])
+        written = _splice(batch, encode, model, scratch, cache, work, misses, staged, written)
         # The last start is that of a word which ends in a later chunk.
         work.starts[0], carried = work.starts[words], 1
     return written
@@ -158,45 +181,25 @@ def _search_store(text: View, ids: View, cache: Cache, work: Buffers, misses: in
             word = work.missed[miss]
             at, end = work.starts[word], work.starts[word + 1]
             work.records[miss], added = caching.find_or_add(cache, text, at, end, work.hashes[miss])
-            work.new[new] = miss
+            work.new[new], work.listed.starts[new], work.listed.ends[new] = work.records[miss], at, end
             new += added
     return new
 
 
 @subroutine
-def _merge_new(text: View, model: BpeModel, cache: Cache, chains: Chains, work: Buffers, new: int) -> None:
-    done = 0
-    while done < new:
-        group = head = asked = 0
-        while done + group < new and head < LOCKSTEP_SYMBOLS:
-            word = work.missed[work.new[done + group]]
-            at, end = work.starts[word], work.starts[word + 1]
-            tail, asked = merge.link_symbols(model, chains, head, text, at, end, asked)
-            work.heads[group] = head
-            head = merge.enqueue(chains, group, head, tail)
-            group += 1
-        merge.merge_in_lockstep(model, chains, group, asked)
-        for member in range(group):
-            end = merge.read_out(chains, work.heads[member], cache.ids, cache.used[IDS])
-            caching.set_ids(cache, work.records[work.new[done + member]], end)
-        done += group
-
-
-@subroutine
 def _splice(
-    text: View,
-    ids: View,
-    model: BpeModel,
+    batch: WordBatch,
+    encode: EncodeList,
+    model: Any,
+    scratch: Any,
     cache: Cache,
-    chains: Chains,
     work: Buffers,
     misses: int,
     staged: int,
-    tokens: View,
-    offsets: View,
     written: int,
 ) -> int:
     """Write the staged ids, with those of the misses in their gaps."""
+    text, _, ids, _, tokens, offsets = batch
     copied = 0
     for miss in range(misses):
         written = _copy(work.staged, copied, work.gaps[miss] - copied, tokens, written)
@@ -213,8 +216,8 @@ def _splice(
             tokens[written] = ids[opens - 1]
             written += 1
         else:
-            merge.merge_by_heap(model, chains, text, at, end)
-            written = merge.read_out(chains, 0, tokens, written)
+            work.listed.starts[0], work.listed.ends[0] = at, end
+            written = encode(model, scratch, text, work.listed, 1, tokens, written)
     return _copy(work.staged, copied, staged - copied, tokens, written)
 
 

@@ -18,7 +18,13 @@ from prep.tokenizer.pipeline import (
     require,
 )
 from prep.tokenizer.recognition import models
-from prep.tokenizer.recognition.splitters import byte_level_split, rule_of, sentencepiece_prefix
+from prep.tokenizer.recognition.splitters import (
+    byte_level_split,
+    rule_of,
+    sentencepiece_prefix,
+    unigram_split,
+    wordpiece_split,
+)
 from prep.tokenizer.spec import Definition
 
 
@@ -27,18 +33,20 @@ def recognise(definition: Definition) -> Pipeline[Bpe | Unigram | WordPiece]:
     if definition.kind == "forgebpe":
         raise Unrecognised("A forgebpe model has no pipeline.")
     require(definition.kind != "sentencepiece", "The tokenizer is a SentencePiece model.")
-    read = _from_tiktoken if definition.kind == "tiktoken" else _from_tokenizers
     try:
-        return read(orjson.loads(definition.data))
+        if definition.kind == "tiktoken":
+            return _from_tiktoken(orjson.loads(definition.data))
+        return _from_tokenizers(definition.data)
     except (KeyError, TypeError, ValueError) as error:
         raise Unrecognised(f"Its file has an unknown form ({error!r}).") from error
 
 
 def recognise_bpe(definition: Definition) -> Pipeline[Bpe]:
     """Like `recognise`, for a caller that has no use for other models."""
-    pipeline = recognise(definition)
-    require(isinstance(pipeline.model, Bpe), f"Its model is {type(pipeline.model).__name__}, not BPE.")
-    return cast(Pipeline[Bpe], pipeline)
+    if definition.kind == "tokenizers":
+        kind = models.kind_of(orjson.loads(definition.data)["model"])
+        require(kind == "BPE", f"Its model is {kind}, not BPE.")
+    return cast(Pipeline[Bpe], recognise(definition))
 
 
 def _from_tiktoken(stated: dict[str, Any]) -> Pipeline[Bpe]:
@@ -61,15 +69,21 @@ def _from_tiktoken(stated: dict[str, Any]) -> Pipeline[Bpe]:
     return Pipeline(rule, Bpe(ids, np.array(merges, np.int64).reshape(-1, 4), whole_words=True), added)
 
 
-def _from_tokenizers(stated: dict[str, Any]) -> Pipeline[Bpe | Unigram | WordPiece]:
+def _from_tokenizers(file: bytes) -> Pipeline[Bpe | Unigram | WordPiece]:
+    stated = orjson.loads(file)
     model = stated["model"]
     kind = models.kind_of(model)
-    require(kind == "BPE", f"Its model is {kind}, not BPE.")
+    require(kind in ("BPE", "Unigram", "WordPiece"), f"Its model is {kind}.")
     ids = models.token_ids(model)
     normalizers = flattened(stated.get("normalizer"), "normalizers")
     splitters = flattened(stated.get("pre_tokenizer"), "pretokenizers")
     added = _added_tokens(stated.get("added_tokens", []), ids)
 
+    if kind == "Unigram":
+        rule, prefix = unigram_split(splitters)
+        return Pipeline(rule, models.unigram(model, ids, file), added, tuple(normalizers), prefix)
+    if kind == "WordPiece":
+        return Pipeline(wordpiece_split(splitters), models.wordpiece(model, ids), added, tuple(normalizers))
     if splitters and splitters[-1]["type"] == "ByteLevel":
         rule, prefix = byte_level_split(splitters)
         return Pipeline(rule, models.byte_level_bpe(model, ids), added, tuple(normalizers), prefix)

@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from prep.tokenizer.byte_level import token_bytes
-from prep.tokenizer.pipeline import METASPACE, Bpe, require
+from prep.tokenizer.pipeline import METASPACE, Bpe, Unigram, Unrecognised, WordPiece, require
+
+_LARGEST_SCORE = 1e5
 
 
 def kind_of(model: dict[str, Any]) -> str:
@@ -18,6 +21,8 @@ def kind_of(model: dict[str, Any]) -> str:
 
 def token_ids(model: dict[str, Any]) -> dict[str, int]:
     ids: dict[str, int] = model["vocab"]
+    if kind_of(model) == "Unigram":  # A token that is listed twice has its later id.
+        ids = {token: id_ for id_, (token, _) in enumerate(model["vocab"])}
     require(len(set(ids.values())) == len(ids), "Two of its tokens share an id.")
     return ids
 
@@ -37,7 +42,7 @@ def sentencepiece_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
     fallbacks = [ids.get(f"<0x{byte:02X}>") for byte in range(256)]
     covered = all(id_ is not None or (byte < 0x80 and chr(byte) in ids) for byte, id_ in enumerate(fallbacks))
     require(covered, "It has no fallback for some bytes.")
-    bpe = _bpe(model, ids, {token.encode(): id_ for token, id_ in ids.items() if token})
+    bpe = _bpe(model, ids, _by_bytes(ids))
     merged = np.isin(bpe.merges[:, :2], [id_ for id_ in fallbacks if id_ is not None])
     require(not merged.any(), "It merges its fallback bytes.")
     return bpe
@@ -60,3 +65,42 @@ def _merges(listed: list[str] | list[list[str]], ids: dict[str, int]) -> NDArray
     # A pair that is listed twice has its later rank.
     _, from_end = np.unique(merges[::-1, 0] << 32 | merges[::-1, 1], return_index=True)
     return ranked[np.sort(len(merges) - 1 - from_end)]
+
+
+def unigram(model: dict[str, Any], ids: dict[str, int], file: bytes) -> Unigram:
+    unknown_id = model.get("unk_id")
+    if unknown_id is None:
+        raise Unrecognised("It has no unknown token.")
+    scores = _scores_as_read(file)
+    require(METASPACE in ids, "It has no token for a space.")
+    # The library looks up the text of fused unknowns. Under these conditions that is never another token.
+    unknown = model["vocab"][unknown_id][0]
+    holders = [id_ for token, id_ in ids.items() if unknown in token]
+    is_apart = holders == [unknown_id] and len(unknown) > 1 and METASPACE not in unknown
+    require(is_apart, "The text of its unknown token is too much like other text.")
+    is_usual = scores.min() <= 0 and np.abs(scores).max() <= _LARGEST_SCORE
+    require(is_usual, "Its scores are not logarithms of probabilities.")
+    fallbacks = [f"<0x{byte:02X}>" in ids for byte in range(256) if model.get("byte_fallback")]
+    require(all(fallbacks) or not any(fallbacks), "It has no fallback for some bytes.")
+    return Unigram(_by_bytes(ids), scores, unknown_id, byte_fallback=any(fallbacks))
+
+
+def _scores_as_read(file: bytes) -> NDArray[np.float64]:
+    """The library's parser of JSON often misses the nearest float by one bit, which can decide a tie."""
+    from tokenizers import Tokenizer
+
+    try:
+        read = Tokenizer.from_buffer(file).to_str()
+    except Exception as error:
+        raise Unrecognised(f"Its library cannot read it ({error}).") from error
+    return np.array([score for _, score in orjson.loads(read)["model"]["vocab"]], np.float64)
+
+
+def wordpiece(model: dict[str, Any], ids: dict[str, int]) -> WordPiece:
+    require(model["unk_token"] in ids, "It has no unknown token.")
+    continuation, most_characters = model["continuing_subword_prefix"], model["max_input_chars_per_word"]
+    return WordPiece(_by_bytes(ids), continuation.encode(), most_characters, ids[model["unk_token"]])
+
+
+def _by_bytes(ids: dict[str, int]) -> dict[bytes, int]:
+    return {token.encode(): id_ for token, id_ in ids.items() if token}

@@ -58,3 +58,23 @@ def sentencepiece_prefix(
             if "add_prefix_space" not in metaspace:
                 return normalizers, _PREFIX_OF_SCHEME[metaspace["prepend_scheme"]]
     raise Unrecognised(f"It normalizes with {names(normalizers)} and splits with {names(splitters)}.")
+
+
+def unigram_split(splitters: list[Step]) -> tuple[str, Prefix]:
+    match splitters:
+        case [*before, {"type": "Metaspace", "replacement": "\u2581"} as metaspace]:
+            # Early files have `add_prefix_space` instead. The library refuses one in which the two disagree.
+            scheme = metaspace.get("prepend_scheme", "always")
+            prefix = "every_word" if scheme == "always" else _PREFIX_OF_SCHEME[scheme]
+            splits = metaspace.get("split") is not False
+            if splits and not before:
+                return "metaspace", prefix
+            if splits and before == [{"type": "WhitespaceSplit"}] and scheme != "first":
+                return "whitespace", prefix
+    raise Unrecognised(f"It splits text with {names(splitters)}, in a way that has no rule for Unigram.")
+
+
+def wordpiece_split(splitters: list[Step]) -> str:
+    if splitters != [{"type": "BertPreTokenizer"}]:
+        raise Unrecognised(f"It splits text with {names(splitters)}, which has no rule for WordPiece.")
+    return "bert"

@@ -11,10 +11,19 @@ from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
 from prep.tokenizer.pipeline import PATTERNS, Unrecognised
 from tests.prep.tokenizer.kernel.engines import as_texts, by_document
-from tests.prep.tokenizer.kernel.toys import SHAPES, as_definition, metaspace, split, toy, toy_json
+from tests.prep.tokenizer.kernel.toys import (
+    PIECE_SHAPES,
+    SHAPES,
+    as_definition,
+    metaspace,
+    split,
+    toy,
+    toy_json,
+)
 from tests.support.material import ROOT
 
 DOCUMENTS = ["The miller's 1234 sacks.", "", " \u98a8\u8eca\n"]
+NO_ADDED = {"added_tokens": []}
 CHANGES = {
     "a pattern that has no rule": ("llama3", {"pre_tokenizer": split(r"\w+|\W")}, {}),
     "tiktoken's pattern": ("llama3", {"pre_tokenizer": split(PATTERNS["cl100k"][0])}, {}),
@@ -23,6 +32,12 @@ CHANGES = {
     "splits with Metaspace": ("metaspace first", {"pre_tokenizer": metaspace("first") | {"split": True}}, {}),
     "no byte fallback": ("llama2", {}, {"byte_fallback": False}),
     "ignore_merges": ("gemma", {}, {"ignore_merges": True}),
+    "no rule for Unigram": ("t5", {"pre_tokenizer": metaspace("always")}, {}),
+    "no rule for WordPiece": ("bert", {"pre_tokenizer": {"type": "Whitespace"}}, {}),
+    "no token for a space": ("t5", NO_ADDED, {"vocab": [["<unk>", 0]], "unk_id": 0}),
+    "like other text": ("t5", NO_ADDED, {"vocab": [["<unk>", 0], ["\u2581", 0], ["<unk>s", 0]], "unk_id": 0}),
+    "not logarithms": ("t5", NO_ADDED, {"vocab": [["<unk>", 30], ["\u2581", 30]], "unk_id": 0}),
+    "Its model is WordLevel": ("bert", {}, {"type": "WordLevel"}),
 }
 
 
@@ -61,7 +76,7 @@ def test_a_document_that_the_reference_refuses_is_quoted():
         load_engine(as_definition({"model": model}), EnginePlan("reference")).encode(as_texts(["a", "quern"]))
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
 def test_each_known_shape_passes_the_probes(shape):
     assert prepare_engine(toy(shape, 0), "auto") == EnginePlan("kernel")
 

@@ -23,7 +23,7 @@ from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.resolve import resolve_tokenizer
 from tests.prep.tokenizer.kernel.engines import Engines, by_document, definition_of, slice_and_whole
 from tests.prep.tokenizer.kernel.texts import tricky_texts
-from tests.prep.tokenizer.kernel.toys import ADDED, SHAPES, as_definition, toy, toy_json
+from tests.prep.tokenizer.kernel.toys import ADDED, PIECE_SHAPES, SHAPES, as_definition, toy, toy_json
 from tests.support.markup import assert_same, markup_of, with_random_ranges
 from tests.support.tokenizer_files import sentencepiece_model, write_files
 
@@ -50,6 +50,19 @@ def test_the_kernel_gives_the_references_ids_and_loss_mask(shape, seeds):
         assert_same(markup, encoded, engines.reference.encode_markup(markup))
         shares.append(encoded.reference_bytes / len(markup.text))
     assert np.mean(shares) < 0.9, "the reference did too much for this to test the kernel"
+
+
+@pytest.mark.parametrize("shape", PIECE_SHAPES)
+@slice_and_whole("seeds", 1, 40)
+def test_unigram_and_wordpiece_leave_the_documents_with_a_loss_mask_to_the_reference(shape, seeds):
+    shares = []
+    for seed in range(seeds):
+        engines = Engines(toy_with_markers(shape, seed))
+        markup = with_random_ranges(tricky_texts(seed, 100, ADDED), random.Random(seed), most_cuts=1)
+        encoded = engines.kernel.encode_markup(markup)
+        assert_same(markup, encoded, engines.reference.encode_markup(markup))
+        shares.append(encoded.reference_bytes / len(markup.text))
+    assert 0.3 < np.mean(shares) < 0.95
 
 
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if "tiktoken" not in shape])

@@ -9,14 +9,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep.tokenizer.characters import CODE_POINTS
-from tests.prep.tokenizer.kernel.engines import FAMILIES, VARIANTS, Engines, definition_of, slice_and_whole
+from tests.prep.tokenizer.kernel.engines import (
+    FAMILIES,
+    OTHER_MODELS,
+    OTHER_MODELS_VARIANTS,
+    VARIANTS,
+    Engines,
+    definition_of,
+    slice_and_whole,
+)
 from tests.prep.tokenizer.kernel.texts import random_words, tricky_texts
 
 CONTEXTS = "a{0}b {0}{0} 1{0}2.{0}'s\n{0}A{0}\u0323 "
 """Between letters, doubled after a space, between figures, in punctuation, after a newline, before a mark."""
 
 
-@pytest.fixture(scope="module", params=[*FAMILIES, *VARIANTS])
+RARELY_RUN = [pytest.param(name, marks=pytest.mark.exhaustive) for name in OTHER_MODELS_VARIANTS]
+
+
+@pytest.fixture(scope="module", params=[*FAMILIES, *VARIANTS, *OTHER_MODELS, *RARELY_RUN])
 def engines(request):
     return Engines(definition_of(request.param))
 
@@ -76,7 +87,7 @@ def test_a_long_run_of_one_character(engines, character, size):
     engines.compare([character * size])
 
 
-@slice_and_whole("families", ["llama3"], list(FAMILIES))
+@slice_and_whole("families", ["llama3"], [*FAMILIES, *OTHER_MODELS])
 def test_memory_stays_flat_over_60_mb_of_random_words(families):
     for family in families:
         engines, resident = Engines(definition_of(family)), []
@@ -87,5 +98,5 @@ def test_memory_stays_flat_over_60_mb_of_random_words(families):
         assert max(resident[15:]) - resident[15] < 16e6
         assert max(resident) - resident[0] < 100e6
         # It has started afresh several times, and must have kept the words that are tokens whole.
-        words = engines.tables["words.text"].tobytes().decode()
+        words = engines.tables.get("words.text", np.zeros(0, np.uint8)).tobytes().decode()
         engines.compare([*random_words(59, 1_000_000)[-10:].to_pylist(), words[:100_000]])

@@ -4,20 +4,16 @@ import pytest
 
 from prep.recipe import TokenizerSettings
 from prep.tokenizer.guard import GuardedEngine
+from prep.tokenizer.load import EnginePlan, prepare_engine
 from prep.tokenizer.resolve import resolve_tokenizer
-from prep.tokenizer.spec import Definition
-from tests.prep.tokenizer.kernel.engines import Engines, as_texts
+from tests.prep.tokenizer.kernel.engines import OTHER_MODELS, Engines, as_texts, definition_of
 from tests.prep.tokenizer.test_guard import Clock, Paced
-from tests.prep.tokenizer.test_load import assert_goes_to_the_reference
-from tests.support.material import hub_file, vocabulary
+from tests.support.material import vocabulary
 
 
-@pytest.mark.parametrize(
-    ("repository", "reason"),
-    [("google-bert/bert-base-uncased", "WordPiece"), ("FacebookAI/xlm-roberta-base", "Unigram")],
-)
-def test_models_that_are_not_bpe(repository, reason):
-    assert_goes_to_the_reference(Definition("tokenizers", hub_file(repository).read_bytes()), reason)
+@pytest.mark.parametrize("family", OTHER_MODELS)
+def test_unigram_and_wordpiece_pass_the_probes(family):
+    assert prepare_engine(definition_of(family), "auto", markup=True) == EnginePlan("kernel")
 
 
 def test_a_large_reference_is_not_loaded_until_the_worker_has_run_a_while():

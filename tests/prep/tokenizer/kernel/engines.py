@@ -30,6 +30,18 @@ VARIANTS = {
     "neox": "EleutherAI/pythia-70m",
     "tiktoken": "tiktoken:gpt2",
 }
+OTHER_MODELS = {
+    "t5": "google-t5/t5-small",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+    "bert": "google-bert/bert-base-uncased",
+}
+OTHER_MODELS_VARIANTS = {
+    "flan-t5": "google/flan-t5-small",
+    "multilingual minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "bert cased": "google-bert/bert-base-cased",
+    "multilingual bert": "google-bert/bert-base-multilingual-cased",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+}
 
 
 def slice_and_whole(name, part, whole):
@@ -40,7 +52,7 @@ def slice_and_whole(name, part, whole):
 
 @cache
 def definition_of(family):
-    source = (FAMILIES | VARIANTS)[family]
+    source = (FAMILIES | VARIANTS | OTHER_MODELS | OTHER_MODELS_VARIANTS)[family]
     if source.startswith("tiktoken:"):
         seed_tiktoken_cache()
         return resolve_tokenizer(TokenizerSettings(source)).definition

@@ -8,10 +8,10 @@ from prep.tokenizer.engine import UnencodableError
 from prep.tokenizer.kernel.words import CHUNK_BYTES
 from tests.prep.tokenizer.kernel.engines import Engines, as_texts, by_document, slice_and_whole
 from tests.prep.tokenizer.kernel.texts import raw_texts, tricky_texts
-from tests.prep.tokenizer.kernel.toys import ADDED, SHAPES, as_definition, toy, toy_json
+from tests.prep.tokenizer.kernel.toys import ADDED, PIECE_SHAPES, SHAPES, as_definition, toy, toy_json
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
 @slice_and_whole("seeds", 2, 40)
 def test_any_merges_and_added_tokens_give_the_reference_ids(shape, seeds):
     shares = []
@@ -24,7 +24,7 @@ def test_any_merges_and_added_tokens_give_the_reference_ids(shape, seeds):
     assert np.mean(shares) < 0.5, "the reference did too much for this to test the kernel"
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
 def test_bytes_that_are_not_utf8_stay_within_the_arrays(shape):
     engines = Engines(toy(shape, 0))
     chance = np.random.default_rng(0)
@@ -41,7 +41,7 @@ def test_bytes_that_are_not_utf8_stay_within_the_arrays(shape):
     engines.compare([*tricky_texts(0, 50), "a", " a", "a a"], may_fall_back=True)
 
 
-@pytest.mark.parametrize("shape", ["gpt2", "qwen", "llama2"])
+@pytest.mark.parametrize("shape", ["gpt2", "qwen", "llama2", "t5", "bert"])
 def test_words_of_every_size_at_the_edges_of_a_batch(shape):
     engines = Engines(toy(shape, 0))
     for size in [*range(1, 70), *range(508, 518), 16_300, *range(CHUNK_BYTES - 6, CHUNK_BYTES + 4), 20_000]:
@@ -49,8 +49,9 @@ def test_words_of_every_size_at_the_edges_of_a_batch(shape):
     engines.compare(["a." * CHUNK_BYTES, "\u98a8" * 6000, *"a" * 2 * CHUNK_BYTES], may_fall_back=True)
 
 
-def test_empty_and_sliced_batches():
-    engines = Engines(toy("llama2", 0))
+@pytest.mark.parametrize("shape", ["llama2", "t5", "bert"])
+def test_empty_and_sliced_batches(shape):
+    engines = Engines(toy(shape, 0))
     assert by_document(engines.compare([])) == []
     assert by_document(engines.compare(["", ""])) == [[], []]
     engines.compare(as_texts(["one", "", "two three", "", "four"])[1:4])

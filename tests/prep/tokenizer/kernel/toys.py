@@ -10,6 +10,12 @@ from tokenizers import Tokenizer, models, trainers
 from prep.tokenizer.byte_level import CHARACTERS, token_bytes
 from prep.tokenizer.pipeline import DEEPSEEK_PATTERNS, PATTERNS
 from prep.tokenizer.spec import Definition
+from tests.prep.tokenizer.kernel.piece_toys import (
+    UNIGRAM_SHAPES,
+    WORDPIECE_SHAPES,
+    unigram_model,
+    wordpiece_model,
+)
 from tests.prep.tokenizer.kernel.texts import tricky_texts
 
 NFC = {"type": "NFC"}
@@ -64,6 +70,8 @@ SENTENCEPIECE_SHAPES = {
     **{f"metaspace {scheme}": (None, metaspace(scheme)) for scheme in ("first", "always", "never")},
 }
 SHAPES = [*BYTE_LEVEL_SHAPES, *SENTENCEPIECE_SHAPES, *(f"tiktoken {r}" for r in ("gpt2", "cl100k", "o200k"))]
+"""BPE's."""
+PIECE_SHAPES = UNIGRAM_SHAPES | WORDPIECE_SHAPES
 
 
 def toy(shape, seed):
@@ -78,6 +86,21 @@ def as_definition(stated):
 
 def toy_json(shape, seed):
     chance = random.Random(f"{shape} {seed}")
+    if shape in PIECE_SHAPES:
+        normalizer, pre_tokenizer = PIECE_SHAPES[shape]
+        model, ids = (unigram_model if shape in UNIGRAM_SHAPES else wordpiece_model)(chance)
+        added = _added_tokens(chance, ids, len(ids), normalized_may_be_picky=True)
+        if normalizer:  # No two may normalize to the same text.
+            added = [
+                token | {"normalized": token["normalized"] and token["content"].strip() != ""}
+                for token in added
+            ]
+        return {
+            "added_tokens": added,
+            "normalizer": normalizer,
+            "pre_tokenizer": pre_tokenizer,
+            "model": model,
+        }
     by_character = shape in SENTENCEPIECE_SHAPES
     normalizer, pre_tokenizer = (BYTE_LEVEL_SHAPES | SENTENCEPIECE_SHAPES)[shape]
     tokens, merges = _trained(by_character)
@@ -91,18 +114,23 @@ def toy_json(shape, seed):
     ids = {token: id_ for id_, token in enumerate(tokens)}
     model = {"type": "BPE", "vocab": ids, "merges": merges, "byte_fallback": by_character}
     model["ignore_merges"] = not by_character and chance.random() < 0.5
-    added, next_id = [], len(ids)
+    added = _added_tokens(chance, ids, len(ids), normalized_may_be_picky=not (by_character and normalizer))
+    return {"added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "model": model}
+
+
+def _added_tokens(chance, ids, next_id, *, normalized_may_be_picky):
+    added = []
     for content in chance.sample(ADDED, chance.randint(2, 7)):
         token = {"content": content, "id": ids.get(content, next_id)}
         token |= {flag: chance.random() < 0.4 for flag in ("special", "normalized")}
-        may_be_picky = not (token["normalized"] and by_character and normalizer)
+        may_be_picky = normalized_may_be_picky or not token["normalized"]
         token |= {
             flag: may_be_picky and chance.random() < 0.2 for flag in ("single_word", "lstrip", "rstrip")
         }
         token["lstrip"] &= not content.isspace()  # The reference panics if such a token follows an `rstrip`.
         added.append(token)
         next_id += content not in ids
-    return {"added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "model": model}
+    return added
 
 
 def _tiktoken(rule, chance):

@@ -10,15 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.compiled import inlined
+from prep.compiled import Arrays, compiled, inlined, subroutine
 from prep.tokenizer.kernel.alphabet import Alphabet, multibyte_symbol
+from prep.tokenizer.kernel.cache import SHORT_WORD, Cache
 from prep.tokenizer.kernel.intrinsics import fill, least, lesser, load, prefetch
-from prep.tokenizer.kernel.pairs import ABSENT, NOTHING, PairMap, look_up, pair_key, slot_of, value_in
+from prep.tokenizer.kernel.pairs import (
+    ABSENT,
+    NOTHING,
+    PairMap,
+    load_pairs,
+    look_up,
+    pair_key,
+    slot_of,
+    value_in,
+)
 from prep.tokenizer.kernel.text import FIRST_LEAD
-from prep.tokenizer.kernel.view import View, zeros
+from prep.tokenizer.kernel.view import View, on_huge_pages, zeros
+from prep.tokenizer.kernel.words import Buffers, WordBatch, WordList, encode_through_cache
 
-SHORT_WORD = 512
-"""The most bytes of a word that is merged in lockstep, and cached."""
+IDS_PER_BYTE = 1
 LOCKSTEP_SYMBOLS = 2048
 """About how many symbols are merged together: as many as stay in the first-level cache."""
 LANES = 16
@@ -46,23 +56,59 @@ class Chains(NamedTuple):
     """For each symbol, the priority of merging it with the next."""
     queue: View
     """The words that are still merging in lockstep, or the heap of a long word."""
+    heads: View
+    """Where each word of the lockstep begins."""
     chosen: View
     """The priority of each queued word's next merge."""
     asked: View
     """For each pair whose rank is being fetched: its key, then its slot, position and offset in its word."""
 
 
-def new_chains(longest_word: int) -> Chains:
+def new_scratch(longest_word: int) -> Chains:
     size = max(longest_word, LOCKSTEP_SYMBOLS + SHORT_WORD) + 4 * LANES
     symbols, following, preceding, priorities = (zeros(size, np.uint32) for _ in range(4))
     # Each merge takes one pair off the heap and puts at most two on.
     queue = zeros(2 * size, np.int64)
-    chosen, asked = zeros(LOCKSTEP_SYMBOLS, np.uint32), zeros(2 * size, np.int64)
-    return Chains(symbols, following, preceding, priorities, queue, chosen, asked)
+    heads, chosen = (zeros(LOCKSTEP_SYMBOLS, np.uint32) for _ in range(2))
+    return Chains(symbols, following, preceding, priorities, queue, heads, chosen, zeros(2 * size, np.int64))
+
+
+def load_model(tables: Arrays) -> BpeModel:
+    alphabet = Alphabet(*(View(tables[name]) for name in Alphabet._fields))
+    return BpeModel(alphabet, load_pairs(tables, "ranks"), on_huge_pages(tables["merged"]))
+
+
+@compiled
+def encode_words(batch: WordBatch, model: BpeModel, chains: Chains, cache: Cache, work: Buffers) -> int:
+    return encode_through_cache(batch, _encode, model, chains, cache, work)
+
+
+@subroutine
+def _encode(
+    model: BpeModel, chains: Chains, text: View, listed: WordList, count: int, ids: View, written: int
+) -> int:
+    if count and listed.ends[0] - listed.starts[0] > SHORT_WORD:
+        _merge_by_heap(model, chains, text, listed.starts[0], listed.ends[0])
+        return _read_out(chains, 0, ids, written)
+    done = 0
+    while done < count:
+        group = head = asked = 0
+        while done + group < count and head < LOCKSTEP_SYMBOLS:
+            at, end = listed.starts[done + group], listed.ends[done + group]
+            tail, asked = _link_symbols(model, chains, head, text, at, end, asked)
+            chains.heads[group] = head
+            head = _enqueue(chains, group, head, tail)
+            group += 1
+        _merge_in_lockstep(model, chains, group, asked)
+        for word in range(group):
+            written = _read_out(chains, chains.heads[word], ids, written)
+            listed.id_ends[done + word] = written
+        done += group
+    return written
 
 
 @inlined
-def link_symbols(
+def _link_symbols(
     model: BpeModel, chains: Chains, head: int, text: View, at: int, end: int, asked: int
 ) -> tuple[int, int]:
     """Link a word's initial symbols after `head`, and look up or prefetch the rank of each pair.
@@ -95,7 +141,7 @@ def link_symbols(
 
 
 @inlined
-def read_out(chains: Chains, head: int, ids: View, count: int) -> int:
+def _read_out(chains: Chains, head: int, ids: View, count: int) -> int:
     """Append a word's symbols to `ids`, and return the new count."""
     place = chains.following[head]
     while chains.symbols[place] != NOTHING:
@@ -116,7 +162,7 @@ def _join(model: BpeModel, chains: Chains, place: int, rank: int) -> tuple[int, 
 
 
 @inlined
-def enqueue(chains: Chains, word: int, head: int, tail: int) -> int:
+def _enqueue(chains: Chains, word: int, head: int, tail: int) -> int:
     """Put a short word at index `word` of the lockstep queue. Return the head for the next word."""
     chains.priorities[head] = _NO_MERGE
     fill(chains.priorities, tail - 1, _NO_MERGE, LANES)
@@ -125,7 +171,7 @@ def enqueue(chains: Chains, word: int, head: int, tail: int) -> int:
 
 
 @inlined
-def merge_in_lockstep(model: BpeModel, chains: Chains, words: int, asked: int) -> None:
+def _merge_in_lockstep(model: BpeModel, chains: Chains, words: int, asked: int) -> None:
     while words:
         _take_ranks(model, chains, asked)
         words = _choose_merges(model, chains, words)
@@ -171,10 +217,10 @@ def _take_ranks(model: BpeModel, chains: Chains, count: int) -> None:
 
 
 @inlined
-def merge_by_heap(model: BpeModel, chains: Chains, text: View, at: int, end: int) -> None:
+def _merge_by_heap(model: BpeModel, chains: Chains, text: View, at: int, end: int) -> None:
     """Merge one word, with its head at 0. Priorities are plain ranks here, and reveal stale heap entries."""
     size = 0
-    for place in range(1, link_symbols(model, chains, 0, text, at, end, 0)[0]):
+    for place in range(1, _link_symbols(model, chains, 0, text, at, end, 0)[0]):
         key = pair_key(chains.symbols[place], chains.symbols[place + 1])
         size = _push(chains, size, place, look_up(model.ranks, key))
     while size:
