@@ -45,7 +45,25 @@ def compiled(function: Function) -> Function:
     """Compile a function that Python calls: on first use, once per machine. It releases the GIL."""
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     dispatcher._cache = _CodeCache(function)
+    dispatcher.typeof_pyval = _remembering(dispatcher.typeof_pyval)
     return cast(Function, dispatcher)
+
+
+def _remembering(type_of: Callable[[object], Any]) -> Callable[[object], Any]:
+    """numba derives the type of a tuple of views anew in each call, which takes about a millisecond."""
+    known: dict[object, Any] = {}
+
+    def layout(value: object) -> object:
+        if isinstance(value, tuple):
+            return type(value), *map(layout, value)
+        return (getattr(value, "_numba_type_", None) or type_of(value))._code
+
+    def remembered(value: object) -> Any:
+        if (key := layout(value)) not in known:
+            known[key] = type_of(value)
+        return known[key]
+
+    return remembered
 
 
 def inlined(function: Function) -> Function:

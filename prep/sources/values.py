@@ -76,13 +76,13 @@ def checked_records(
 
 
 def in_batches(pieces: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Join small pieces of a table into batches of a few MB."""
+    """Join small pieces of a table into batches of a few MB. Large ones stay apart, which saves a copy."""
     held: list[pa.RecordBatch] = []
     size = rows = 0
     for piece in pieces:
         held.append(piece)
         size, rows = size + piece.get_total_buffer_size() + BYTES_OF_A_PIECE, rows + len(piece)
-        if size >= BATCH_BYTES or rows >= MOST_RECORDS_IN_A_BATCH:
+        if size >= BATCH_BYTES // 2 or rows >= MOST_RECORDS_IN_A_BATCH:
             yield pa.Table.from_batches(held)
             held, size, rows = [], 0, 0
     if held:

@@ -10,17 +10,49 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+import pyarrow as pa
+
 from prep.storage.store import Bytes, Entry, Ranges, Sink
 
 UNFINISHED_SUFFIX = ".shardmill-unfinished"
 """The suffix of a hidden file that is still being written, or whose writer was killed."""
 NAME_IN_UNFINISHED = 32
 """Such a file's name begins with a dot and this many characters of its final name, to show whose it is."""
+BYTES_BETWEEN_FLUSHES = 8 << 20
 
 
 def broken_link(path: Path) -> Entry | None:
     """Describe a broken link as a file, so that reading it fails instead of input going missing unseen."""
     return Entry(str(path), 0, "broken link") if path.is_symlink() and not path.exists() else None
+
+
+class _FlushingSink:
+    """Sends a file to the disk while it is being written, and frees its pages in the system's cache.
+
+    The disk then works while we do, and the cache reuses a few pages instead of clearing new ones. The job
+    will not read the file again, and its pages would push the parts out of the cache.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._unflushed = file, 0
+
+    def write(self, data: Bytes, /) -> int:
+        size = self._file.write(data)
+        self._unflushed += size
+        if self._unflushed >= BYTES_BETWEEN_FLUSHES:
+            self._release_pages()
+        return size
+
+    def finish(self) -> None:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._release_pages()
+
+    def _release_pages(self) -> None:
+        """Linux starts to write the pages that have changed, and drops the others. It waits for neither."""
+        self._unflushed = 0
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class LocalStore:
@@ -47,7 +79,12 @@ class LocalStore:
     def read(self, uri: str, start: int, stop: int | None) -> Bytes:
         with Path(uri).open("rb") as file:
             file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+            if stop is None:
+                return file.read()
+            # Arrow's pool reuses its pages. `read` would get new ones, which the system must clear.
+            size = max(0, min(stop, os.fstat(file.fileno()).st_size) - start)
+            buffer = memoryview(pa.allocate_buffer(size)).cast("B")
+            return buffer[: file.readinto(buffer)].toreadonly()
 
     def open(self, entry: Entry, expected: Ranges) -> BinaryIO:
         return Path(entry.uri).open("rb")
@@ -61,13 +98,11 @@ class LocalStore:
         )
         try:
             with unfinished.open("xb") as file:
-                yield file
                 if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-                    # The job will not read it again, and its pages would push the parts out of the cache.
-                    if hasattr(os, "posix_fadvise"):
-                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                    yield (sink := _FlushingSink(file))
+                    sink.finish()
+                else:
+                    yield file
             unfinished.replace(path)
         except OSError as error:
             # Name the final file: a full-disk error has no file name, and the temporary one would confuse.

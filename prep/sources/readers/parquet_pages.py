@@ -100,7 +100,8 @@ def _pages(stored: BinaryIO, chunk: pq.ColumnChunkMetaData, most_bytes: int) -> 
 
 def _step(rows: int, size: int, longest: int, most_bytes: int) -> int:
     """Return how many rows usually fill a batch, or fewer if each might be as long as `longest`."""
-    return max(1, min(BATCH_BYTES * rows // max(1, size), most_bytes // max(1, longest)))
+    batches = max(1, round(size / BATCH_BYTES))  # Of equal size, since a small one costs more for each byte.
+    return max(1, min(-(-rows // batches), most_bytes // max(1, longest)))
 
 
 def _bound_on_entries(
