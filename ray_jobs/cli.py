@@ -26,6 +26,7 @@ examples:
   shardmill prepare recipe=speedrun budget.train_tokens=900M
   shardmill prepare source.path='data/*.jsonl.zst' tokenizer.name=HuggingFaceTB/SmolLM2-135M
   shardmill plan recipe=fineweb_edu budget.tokens=1B
+  shardmill compare gpt2 HuggingFaceTB/SmolLM2-135M source.path=corpus/
   shardmill verify out/demo
   shardmill inspect out/demo --split train --at 1_000_000
   shardmill inspect out/demo --id doc-17
@@ -90,6 +91,8 @@ def _outcome(arguments: list[str]) -> tuple[int, commands.Result]:
     except (JobError, OSError) as error:
         if isinstance(error, BrokenPipeError) and arguments[:1] == ["inspect"]:  # As under `| head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        elif arguments[:1] == ["compare"]:
+            tell(f"Error: {error}")
         else:
             tell(
                 f"Error: {error}\nFinished work is kept: once the cause is gone, run the same command again."
@@ -105,6 +108,9 @@ def _dispatch(arguments: list[str]) -> commands.Result:
         return commands.version()
     if arguments and arguments[0] in JOB_COMMANDS and not {"-h", "--help"} & set(arguments):
         return JOB_COMMANDS[arguments[0]][0](arguments[1:])  # The rest is Hydra's to parse.
+    if arguments[:1] == ["compare"]:
+        parsed, others = _parser().parse_known_args(arguments)
+        return commands.compare(others, parsed.sample_bytes)
     parsed = _parser().parse_args(arguments or ["--help"])
     if parsed.json:
         raise UserError("Write --json in full.")
@@ -146,6 +152,17 @@ def _parser() -> argparse.ArgumentParser:
         job.add_argument(
             "overrides", nargs="*", metavar="key=value", help="recipe=NAME, and any key to change"
         )
+    purpose = "print bytes per token for several tokenizers, by source, from a sample"
+    compare = subparsers.add_parser(
+        "compare",
+        help=purpose,
+        usage="%(prog)s TOKENIZER ... [key=value ...] [--sample-bytes N] [--config-dir DIR] [--json]",
+        description=f"{purpose}. A TOKENIZER is whatever tokenizer.name takes; the keys are prepare's.",
+        allow_abbrev=False,
+    )
+    compare.add_argument(
+        "--sample-bytes", type=_count, default="1M", metavar="N", help="the text to take of each source (1M)"
+    )
     recipes = subparsers.add_parser("recipes", help="list the recipes")
     recipes.add_argument(
         "--config-dir", type=Path, action="append", default=[], metavar="DIR", help="and DIR/recipe/"

@@ -58,6 +58,12 @@ def plan(arguments: Sequence[str]) -> Result:
     return _as_one(results, arguments)
 
 
+def compare(arguments: Sequence[str], sample_bytes: int) -> Result:
+    from ray_jobs.comparison import compare_tokenizers
+
+    return compare_tokenizers(arguments, sample_bytes)
+
+
 def _as_one(results: Sequence[Result], arguments: Sequence[str]) -> Result:
     from ray_jobs.config.overrides import SWEEP_FLAGS
 

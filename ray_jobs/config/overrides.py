@@ -55,6 +55,19 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     ]
 
 
+def split_off_names(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Return the arguments that are neither overrides nor flags, and then the others."""
+    names: list[str] = []
+    others: list[str] = []
+    for previous, argument in pairwise(["", *arguments]):
+        key, equals, _ = argument.partition("=")
+        is_path = "/" in key and not key.startswith(("mixture.", "source.", "hydra"))  # As in runs/size=32k.
+        is_flag = argument.startswith("-") or previous in _FLAGS_WITH_A_VALUE
+        is_deletion = argument.startswith("~") and "/" not in key
+        (others if (equals and not is_path) or is_flag or is_deletion else names).append(argument)
+    return names, others
+
+
 def choice_of_recipe(arguments: Sequence[str]) -> list[str]:
     """Return only the arguments that say which recipe to read, and where it is."""
     return [

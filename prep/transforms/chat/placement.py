@@ -1,14 +1,19 @@
 """How `chat` fits in among a source's other steps. It makes the text, where otherwise a column gives it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
+from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.recipe import Source, Template
-from prep.records import Records
+from prep.records import Column, Records, drop
 from prep.transforms import Transform
 from prep.transforms.built_in import BuiltIn, BuiltInEntry
-from prep.transforms.chat.transform import MessageView, PinnedChat
+from prep.transforms.chat.messages import ConversationError
+from prep.transforms.chat.transform import MessageView, PinnedChat, said_in
 from prep.transforms.crawl.pii import Pii
 from prep.transforms.user_transform import UserTransform
 
@@ -21,6 +26,35 @@ class DoneByChat(BuiltIn):
 
     def load(self) -> Callable[[Records], Records]:
         return lambda records: records
+
+
+@dataclass(frozen=True)
+class MessagesOnly(BuiltIn):
+    """Takes the place of `chat` where no template is wanted. The text is what the messages say."""
+
+    chat: PinnedChat
+
+    @property
+    def reads(self) -> tuple[Column, ...]:
+        return self.chat.reads
+
+    def load(self) -> Callable[[Records], Records]:
+        return self._apply
+
+    def _apply(self, records: Records) -> Records:
+        texts = [""] * len(records)
+        failed = defaultdict[str, list[bool]](lambda: [False] * len(records))
+        for at, conversation in self.chat.conversations(records):
+            if isinstance(conversation, ConversationError):
+                failed[conversation.reason][at] = True
+            else:
+                texts[at] = said_in(conversation.messages, with_system=True)
+        return drop(with_columns(records, {"text": pa.array(texts, pa.large_string())}), failed.items())
+
+
+def without_template(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
+    entry, chat = find_chat(transforms)
+    return tuple(replace(entry, pinned=MessagesOnly(chat)) if each is entry else each for each in transforms)
 
 
 def find_chat(transforms: Sequence[Transform]) -> tuple[BuiltInEntry, PinnedChat]:
