@@ -9,7 +9,7 @@ from ray_jobs.config.compose import compose
 from ray_jobs.config.overrides import SWEEP_FLAGS, split_off_names
 
 if TYPE_CHECKING:
-    from prep.job.compare import Comparison
+    from prep.job.compare import TokenizerComparison
 
 EXAMPLE = "shardmill compare gpt2 HuggingFaceTB/SmolLM2-135M source.path=corpus/"
 
@@ -33,7 +33,7 @@ def compare_tokenizers(arguments: Sequence[str], sample_bytes: int) -> dict[str,
     return _result(comparison)
 
 
-def _result(comparison: "Comparison") -> dict[str, Any]:
+def _result(comparison: "TokenizerComparison") -> dict[str, Any]:
     """These keys are public."""
     return {
         "sources": [

@@ -10,7 +10,7 @@ import orjson
 
 from prep.errors import UserError
 from prep.filenames import SAVED_TOKENIZER
-from prep.job.text_sample import TextSample, sample_text
+from prep.job.text_sample import SampledText, sample_text
 from prep.numerals import plural
 from prep.output.folder import OutputFolder, outputs_among
 from prep.parts.receipt import Counts
@@ -63,12 +63,12 @@ class ComparedTokenizer:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TokenizerComparison:
     sources: list[SampledSource]
     tokenizers: list[ComparedTokenizer]
 
 
-def compare(names: Sequence[str], recipe: Recipe, execution: Execution, sample_bytes: int) -> Comparison:
+def compare(names: Sequence[str], recipe: Recipe, execution: Execution, sample_bytes: int) -> TokenizerComparison:
     """Every tokenizer gets the same text. So no setting applies that counts tokens, or adds any."""
     resolved = _resolve_sources(recipe)
     tokenizers = [_resolve_tokenizer(name, recipe.tokenizer) for name in names]
@@ -90,7 +90,7 @@ def compare(names: Sequence[str], recipe: Recipe, execution: Execution, sample_b
             scores = [_score(engine, sample, control, unknown_id) for sample in samples]
         return ComparedTokenizer(names[at], tokenizer.id_limit, scores, _weighted(scores, shares))
 
-    return Comparison(
+    return TokenizerComparison(
         [
             SampledSource(source.name, share, sample.counts)
             for source, share, sample in zip(resolved, shares, samples, strict=True)
@@ -157,7 +157,7 @@ def _naming_tokenizer(name: str) -> Iterator[None]:
         raise UserError(f"The tokenizer {name}: {str(error).removeprefix('tokenizer.name: ')}") from None
 
 
-def _sample(source: ResolvedSource, sample_bytes: int) -> TextSample:
+def _sample(source: ResolvedSource, sample_bytes: int) -> SampledText:
     with naming_source(source.name):
         sample = sample_text(source, sample_bytes)
     counts = sample.counts
@@ -179,7 +179,7 @@ def _unknown_id(tokenizer: TokenizerSpec) -> int | None:
     return TokenizerJson(content).id_of(token) if token else id_
 
 
-def _score(engine: Engine, sample: TextSample, control: bool, unknown_id: int | None) -> Score:
+def _score(engine: Engine, sample: SampledText, control: bool, unknown_id: int | None) -> Score:
     encoded, size = engine.encode(sample.texts, control=control), sample.counts.text_bytes
     if not (tokens := len(encoded.tokens)):
         return Score(None, 0.0, 1.0)

@@ -41,14 +41,14 @@ _LONGEST_WORD = 64
 
 
 @dataclass(frozen=True)
-class TextSample:
+class SampledText:
     texts: pa.LargeStringArray
     """Documents, and excerpts of them."""
     counts: Counts
     """Of the records that the texts were taken from. Its `text_bytes` is the size of the texts."""
 
 
-def sample_text(source: ResolvedSource, sample_bytes: int) -> TextSample:
+def sample_text(source: ResolvedSource, sample_bytes: int) -> SampledText:
     """Return about so many bytes of text, or all of a smaller source. Validation is left out."""
     source.pipeline.needs.check_this_machine()
     stretches, transform = _read_stretches(source, sample_bytes), source.pipeline.load()
@@ -65,10 +65,10 @@ def sample_text(source: ResolvedSource, sample_bytes: int) -> TextSample:
     excerpts = [_thin(each.texts, sample_bytes / all_text * each.estimated_text) for each in stretches]
     texts = one_array(pa.chunked_array(excerpts, pa.large_string()))
     counts = Counts.sum(each.counts for each in stretches)
-    return TextSample(texts, replace(counts, text_bytes=len(joined_text(texts)[0])))
+    return SampledText(texts, replace(counts, text_bytes=len(joined_text(texts)[0])))
 
 
-class _Stretch:
+class _SampledStretch:
     """The records that were read from the start of one stretch. They are drawn in a random order."""
 
     def __init__(self, batches: Sequence[tuple[Block, Records]], estimated_bytes: float) -> None:
@@ -140,8 +140,8 @@ def _sizes(records: Records) -> Int64s:
     return sizes
 
 
-def _read_stretches(source: ResolvedSource, sample_bytes: int) -> list[_Stretch]:
-    read, stretches = _reader(source), list[_Stretch]()
+def _read_stretches(source: ResolvedSource, sample_bytes: int) -> list[_SampledStretch]:
+    read, stretches = _reader(source), list[_SampledStretch]()
     groups = _divide(source)
     total, stored = sum(map(_stored_bytes, groups)), 0
     # Blocks are empty if they fall within a row group or a document that begins earlier. So go backward, and
@@ -154,7 +154,7 @@ def _read_stretches(source: ResolvedSource, sample_bytes: int) -> list[_Stretch]
     return stretches
 
 
-def _read_stretch(read: Read, blocks: Sequence[Block], stored_bytes: int, most: float) -> _Stretch | None:
+def _read_stretch(read: Read, blocks: Sequence[Block], stored_bytes: int, most: float) -> _SampledStretch | None:
     def batches() -> Generator[tuple[Block, Batch]]:
         for block in blocks:
             for piece in block.slices:
@@ -166,8 +166,8 @@ def _read_stretch(read: Read, blocks: Sequence[Block], stored_bytes: int, most: 
             held.append((block, batch.records))
             size, stored_read = size + int(_sizes(batch.records).sum()), stored_read + batch.stored_bytes
             if size >= most:
-                return _Stretch(held, size * max(1, stored_bytes / stored_read if stored_read else 1))
-    return _Stretch(held, size) if held else None
+                return _SampledStretch(held, size * max(1, stored_bytes / stored_read if stored_read else 1))
+    return _SampledStretch(held, size) if held else None
 
 
 def _divide(source: ResolvedSource) -> list[list[Block]]:

@@ -96,7 +96,7 @@ class GuardedEngine:
         encoded = encode()
         if not len(text):
             return encoded
-        batch = _Batch(self._kernel, text, offsets, encoded, encode_excerpt)
+        batch = _EncodedBatch(self._kernel, text, offsets, encoded, encode_excerpt)
         if began >= self._begins:
             self._spare_seconds += SAMPLE_SHARE * (self._clock() - began)
             reference = self._reference()  # Load it first, so that this does not count as a check.
@@ -110,7 +110,7 @@ class GuardedEngine:
             self._has_passed_a_check = True
         return encoded
 
-    def _check_first_batch(self, batch: "_Batch", size: int) -> None:
+    def _check_first_batch(self, batch: "_EncodedBatch", size: int) -> None:
         """Check evenly spaced excerpts, without loading the whole reference unless one seems wrong."""
         from prep.tokenizer.abridged import abridge  # It imports numba, which is slow.
 
@@ -123,7 +123,7 @@ class GuardedEngine:
                 batch.check(excerpt, self._reference())
 
 
-class _Excerpt(NamedTuple):
+class _CheckedRange(NamedTuple):
     document: int
     start: int
     """Like `stop`, an offset in the batch's text."""
@@ -131,7 +131,7 @@ class _Excerpt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _EncodedBatch:
     """A batch that the kernel has encoded, from which excerpts are taken."""
 
     kernel: Engine
@@ -140,7 +140,7 @@ class _Batch:
     encoded: Encoded
     encode_excerpt: _EncodeExcerpt
 
-    def excerpt_at(self, at: int) -> _Excerpt:
+    def excerpt_at(self, at: int) -> _CheckedRange:
         """Return the document that contains the byte `at`, or a piece of it if it is long."""
         document = int(np.searchsorted(self.offsets, at, "right")) - 1
         start, stop = self.offsets[document : document + 2].tolist()
@@ -148,12 +148,12 @@ class _Batch:
             start = min(at, stop - EXCERPT_BYTES)
             characters = start + byte_offsets(self.text[start : min(stop, start + EXCERPT_BYTES + 1)])
             start, stop = int(characters[0]), int(characters[characters <= start + EXCERPT_BYTES][-1])
-        return _Excerpt(document, start, stop)
+        return _CheckedRange(document, start, stop)
 
-    def text_of(self, excerpt: _Excerpt) -> str:
+    def text_of(self, excerpt: _CheckedRange) -> str:
         return self.text[excerpt.start : excerpt.stop].tobytes().decode()
 
-    def difference(self, excerpt: _Excerpt, reference: Engine) -> str | None:
+    def difference(self, excerpt: _CheckedRange, reference: Engine) -> str | None:
         document, start, stop = excerpt
         with renumbering([document]):
             if [start, stop] == self.offsets[document : document + 2].tolist():
@@ -164,7 +164,7 @@ class _Batch:
             theirs = comparable(self.encode_excerpt(start, stop, reference))
         return None if np.array_equal(ours, theirs) else describe_difference(ours, theirs)
 
-    def check(self, excerpt: _Excerpt, reference: Engine) -> None:
+    def check(self, excerpt: _CheckedRange, reference: Engine) -> None:
         if difference := self.difference(excerpt, reference):
             begins = self.offsets[excerpt.document]
             where = f"bytes {excerpt.start - begins:,} to {excerpt.stop - begins:,}"

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from prep.job.compare import Comparison, Score
+from prep.job.compare import TokenizerComparison, Score
 from prep.numerals import share, size
 from ray_jobs.terminal.text import say, say_grid, say_table
 
 LONE_SOURCE, MIXTURE = "source", "as weighted"
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparison(comparison: TokenizerComparison) -> None:
     scores = [score for each in comparison.tokenizers for score in each.by_source]
     say("Bytes per token; more means fewer tokens for the same text")
     _show_grid(
@@ -35,7 +35,7 @@ def show_comparison(comparison: Comparison) -> None:
     )
 
 
-def _show_grid(comparison: Comparison, shown: Callable[[Score], str], with_sizes: bool = False) -> None:
+def _show_grid(comparison: TokenizerComparison, shown: Callable[[Score], str], with_sizes: bool = False) -> None:
     sources, tokenizers = comparison.sources, comparison.tokenizers
     rows = [
         [f"{source.name} ({share(source.share, 1)})" if source.name else LONE_SOURCE]
