@@ -68,7 +68,9 @@ class TokenizerComparison:
     tokenizers: list[ComparedTokenizer]
 
 
-def compare(names: Sequence[str], recipe: Recipe, execution: Execution, sample_bytes: int) -> TokenizerComparison:
+def compare(
+    names: Sequence[str], recipe: Recipe, execution: Execution, sample_bytes: int
+) -> TokenizerComparison:
     """Every tokenizer gets the same text. So no setting applies that counts tokens, or adds any."""
     resolved = _resolve_sources(recipe)
     tokenizers = [_resolve_tokenizer(name, recipe.tokenizer) for name in names]

@@ -154,7 +154,9 @@ def _read_stretches(source: ResolvedSource, sample_bytes: int) -> list[_SampledS
     return stretches
 
 
-def _read_stretch(read: Read, blocks: Sequence[Block], stored_bytes: int, most: float) -> _SampledStretch | None:
+def _read_stretch(
+    read: Read, blocks: Sequence[Block], stored_bytes: int, most: float
+) -> _SampledStretch | None:
     def batches() -> Generator[tuple[Block, Batch]]:
         for block in blocks:
             for piece in block.slices:

@@ -35,7 +35,9 @@ def show_comparison(comparison: TokenizerComparison) -> None:
     )
 
 
-def _show_grid(comparison: TokenizerComparison, shown: Callable[[Score], str], with_sizes: bool = False) -> None:
+def _show_grid(
+    comparison: TokenizerComparison, shown: Callable[[Score], str], with_sizes: bool = False
+) -> None:
     sources, tokenizers = comparison.sources, comparison.tokenizers
     rows = [
         [f"{source.name} ({share(source.share, 1)})" if source.name else LONE_SOURCE]

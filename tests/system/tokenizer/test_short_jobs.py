@@ -35,7 +35,9 @@ def test_a_kernel_that_passes_the_probes_stops_a_job_of_three_documents(gemma, t
 def test_a_right_kernel_is_checked_without_the_whole_reference(gemma, tmp_path, monkeypatch, is_chat):
     turns = [[{"role": role, "content": text} for role in ("user", "assistant")] for text in prose(5)]
     source = write_jsonl(tmp_path / "a.jsonl", [{"messages": each} for each in turns] if is_chat else TEXTS)
-    monkeypatch.setattr(guard._EncodedBatch, "check", lambda *_: pytest.fail("The whole reference was asked."))
+    monkeypatch.setattr(
+        guard._EncodedBatch, "check", lambda *_: pytest.fail("The whole reference was asked.")
+    )
     with patch.object(guard, "ReferenceEngine", side_effect=ReferenceEngine) as load_abridged:
         prepare(source, tmp_path / "out", gemma, *(["recipe=chat"] if is_chat else []))
     assert load_abridged.call_count == 1
