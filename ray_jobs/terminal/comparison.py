@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from prep.job.compare import TokenizerComparison, Score
+from prep.job.compare import Score, TokenizerComparison
 from prep.numerals import share, size
 from ray_jobs.terminal.text import say, say_grid, say_table
 
