@@ -71,6 +71,12 @@ tokenizer:
 train_tokenizer:
   vocabulary_size: 4096
   sample_bytes: 10MiB
+  kind: forgebpe
+  split: gpt2
+  special_tokens: ["<|endoftext|>"]
+  min_count: 1
+  max_token_bytes: null
+  only: false
 
 shuffle:
   mode: none

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 STEP_TITLES = {
     "resolve": "Checking the input",
     "start": "Starting",
+    "measure": "Measuring the sources",
+    "count": "Counting words",
+    "merge": "Training the tokenizer",
     "encode": "Encoding",
     "shuffle": "Shuffling",
     "after": "Comparing with earlier outputs",

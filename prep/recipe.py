@@ -26,6 +26,7 @@ CsvQuotes = Literal["doubled", "backslash", "none"]
 Dropped = Literal["none", "sample", "all"]
 Compression = Literal["zstd", "gzip", "none"]
 Device = Literal["auto", "cpu", "gpu"]
+WordSplit = Literal["gpt2", "llama3", "qwen", "o200k", "tekken", "deepseek", "starcoder"]
 SplitName = Literal["val", "train"]
 SPLITS: tuple[SplitName, ...] = ("val", "train")
 
@@ -158,7 +159,7 @@ class MixtureComponent:
 @dataclass(frozen=True)
 class TokenizerSettings:
     name: str | None = "openai-community/gpt2"
-    """None: train a forgebpe model on the input."""
+    """None: train one on the input."""
     revision: str | None = None
     eos: int | str | None = None
     bos: int | str | None = None
@@ -175,7 +176,14 @@ class TokenizerSettings:
 @dataclass(frozen=True)
 class TrainTokenizer:
     vocabulary_size: Count = Count(4096)
-    sample_bytes: Count = Count(10 << 20)
+    sample_bytes: Count | None = Count(10 << 20)
+    kind: Literal["forgebpe", "bpe"] = "forgebpe"
+    split: WordSplit = "gpt2"
+    special_tokens: tuple[str, ...] = ("<|endoftext|>",)
+    min_count: Count = Count(1)
+    max_token_bytes: Count | None = None
+    only: bool = False
+    """Whether the job ends with the tokenizer, and writes no shards."""
 
 
 @dataclass(frozen=True)

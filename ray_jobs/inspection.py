@@ -195,7 +195,10 @@ def show_verification(uri: str, result: VerifyResult) -> None:
         tell(f"{plural(len(faults), 'bad file')}. {remedy_for(faults)}")
         return
     manifest = Manifest.load(storage.absolute(uri))
-    say(f"{uri} is whole: {plural(len(manifest.files), 'file')}, {plural(manifest.tokens(), 'token')}.")
+    holds = plural(manifest.tokens(), "token")
+    if manifest.recipe.train_tokenizer.only:
+        holds = f"a tokenizer of {plural(manifest.tokenizer['id_limit'], 'id')}"
+    say(f"{uri} is whole: {plural(len(manifest.files), 'file')}, {holds}.")
     if result["coverage"]:
         say_table(list(result["coverage"].items()))
 

@@ -1,7 +1,7 @@
 """What `--json` prints, and what `shardmill.plan` and `verify` return. These keys are public."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from prep import storage
 from prep.output.manifest import Manifest
@@ -9,6 +9,8 @@ from prep.recipe import SPLITS
 
 if TYPE_CHECKING:
     from prep.job.estimate import Estimate, SourceEstimate
+    from prep.job.training import TrainingSource
+    from prep.parts.funnel import FunnelRow
     from prep.resolve.step import Job
 
 
@@ -40,6 +42,13 @@ class PlannedSource(TypedDict):
     funnel: list[StepResult]
 
 
+class PlannedTraining(TypedDict):
+    name: str | None
+    available_bytes: int | None
+    text_bytes: int | None
+    funnel: list[StepResult]
+
+
 class PlanResult(TypedDict):
     """A figure is None if it cannot be estimated, because a data set does not state its size."""
 
@@ -52,6 +61,7 @@ class PlanResult(TypedDict):
     output_bytes: int | None
     scratch_bytes: int | None
     sources: list[PlannedSource]
+    training: NotRequired[list[PlannedTraining]]
     warnings: list[str]
 
 
@@ -73,12 +83,13 @@ def output_result(output_uri: str, manifest: Manifest) -> dict[str, Any]:
         "shards": {split: len(manifest.shards(split)) for split in SPLITS},
         "documents": manifest.documents,
         "output_bytes": sum(file.bytes for file in manifest.files),
+        **({"tokenizer": manifest.tokenizer} if manifest.recipe.train_tokenizer.kind == "bpe" else {}),
     }
 
 
 def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResult:
     sample = estimate.sample
-    return {
+    result: PlanResult = {
         "uri": storage.shown(job.output.uri),
         "finished": is_finished,
         "sample": {"read": sample.records, "kept": sample.documents, "dropped": dict(sample.dropped)},
@@ -89,6 +100,18 @@ def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResu
         "scratch_bytes": _whole(estimate.scratch_bytes),
         "sources": list(map(_planned_source, estimate.sources)),
         "warnings": estimate.warnings,
+    }
+    if estimate.training:
+        result["training"] = list(map(_planned_training, estimate.training))
+    return result
+
+
+def _planned_training(source: "TrainingSource") -> PlannedTraining:
+    return {
+        "name": source.name,
+        "available_bytes": _whole(source.available_bytes),
+        "text_bytes": _whole(source.text_bytes),
+        "funnel": list(map(_step_result, source.funnel)),
     }
 
 
@@ -101,11 +124,12 @@ def _planned_source(source: "SourceEstimate") -> PlannedSource:
         "share": source.share,
         "passes": source.passes,
         "bytes_per_token": source.bytes_per_token,
-        "funnel": [
-            cast(StepResult, {key: getattr(row, key) for key in StepResult.__annotations__})
-            for row in source.funnel
-        ],
+        "funnel": list(map(_step_result, source.funnel)),
     }
+
+
+def _step_result(row: "FunnelRow") -> StepResult:
+    return cast(StepResult, {key: getattr(row, key) for key in StepResult.__annotations__})
 
 
 def _whole(number: float) -> int | None:

@@ -11,7 +11,7 @@ from tests.support.material import GPT2, ROOT
 
 PACKAGES_TOP_DOWN = [
     *("shardmill", "ray_jobs"),
-    *("job", "verify", "publish", "report", "write", "plan", "encode", "resolve", "shape"),
+    *("job", "verify", "publish", "report", "write", "plan", "train", "encode", "resolve", "shape"),
     *("layout", "loader", "transforms", "mask", "output", "formats", "parts", "tokenizer", "sources"),
     "storage",
 ]

@@ -178,8 +178,7 @@ class BlockEncoder:
                 return self._transform(records)
 
         limit = BLOCKS_IN_A_PART * pipeline.source.block_bytes
-        # Small files' records are joined first, since each transform costs a little for each table.
-        read = self._tracer.timing_each(READ, _joined(tables()))
+        read = self._tracer.timing_each(READ, joined_tables(tables()))
         batches = map(transformed, self._scorer.following(block, read) if self._scorer else read)
         for records in regroup(batches, self._weights, limit):
             if self._scorer:  # Before the part is stored, since no later run would score for it again.
@@ -296,7 +295,9 @@ def _whole_records(table: pa.Table) -> list[pa.Field]:
     return [field for field in table.schema if field.name.startswith(RECORD_PREFIX)]
 
 
-def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+def joined_tables(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Join the small tables of a reader, since each transform costs a little for each table."""
+
     def join(held: list[pa.Table]) -> pa.Table:
         # Each chunk is encoded by itself, which for a tiny one costs far more than a copy.
         return concat(held).combine_chunks() if len(held) > MOST_CHUNKS_KEPT_APART else concat(held)

@@ -130,14 +130,9 @@ class Encoder:
             list(self._work.map("check", check_hash, list(files.values())))
 
     def _sharing_a_pool_with(self, source: ResolvedSource) -> list[ResolvedSource]:
-        def kind_of_pool(each: ResolvedSource) -> object:
-            return each.pipeline.needs, each.pipeline.served_models, bool(each.settings.user_code)
-
         waiting = (each for each in self._job.sources if each.blocks and each.name not in self._logs)
         return [
-            each
-            for each in waiting
-            if each.name != source.name and kind_of_pool(each) == kind_of_pool(source)
+            each for each in waiting if each.name != source.name and each.kind_of_pool == source.kind_of_pool
         ]
 
     def _encode_ahead(self, sources: Sequence[ResolvedSource]) -> None:

@@ -3,9 +3,10 @@
 import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -35,6 +36,9 @@ from prep.tokenizer.load import load_engine
 from prep.transforms.tracing import Tracer
 from prep.write.dropped import estimate_dropped
 from prep.write.text import write_sample
+
+if TYPE_CHECKING:
+    from prep.job.training import TrainingSource
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class Estimate:
     warnings: list[str]
     """What seems likely to fail the job, to leave it short of its budget, or to spoil its validation."""
     sources: list[SourceEstimate]
+    training: Sequence["TrainingSource"] = ()
+    """What a BPE would be trained on."""
 
 
 def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, bool]:
@@ -86,7 +92,18 @@ def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, b
         check_name(execution.push_dataset)
         check_dropped(recipe, execution.push_private)
     is_finished = job.finished() is not None
-    return job, estimate(job), is_finished
+    if not job.training:
+        return job, estimate(job), is_finished
+    from prep.job.training import estimate_training  # It loads the compiler.
+
+    job, training, warnings = estimate_training(job, job.training)
+    planned = estimate(job)
+    sample = planned.sample if job.sources else Counts.sum(each.sample for each in training)
+    return (
+        job,
+        replace(planned, sample=sample, training=training, warnings=warnings + planned.warnings),
+        is_finished,
+    )
 
 
 def estimate(job: Job) -> Estimate:

@@ -34,6 +34,7 @@ FIRST_RECORDS = 8
 
 @dataclass(frozen=True)
 class SampledBatch:
+    transformed: Records
     encoded: EncodedRecords
     block: Block
     stored_bytes: int
@@ -81,7 +82,7 @@ class Sampler:
         stored_bytes = batch.stored_bytes
         if len(records) < len(batch.records):
             stored_bytes = stored_bytes * batch.records.slice(0, len(records)).nbytes // batch.records.nbytes
-        return SampledBatch(encoded, block, stored_bytes, int(weights_of(records).sum()))
+        return SampledBatch(records, encoded, block, stored_bytes, int(weights_of(records).sum()))
 
     def _while_there_is_time(self, block: Block, records: Records, is_first: bool) -> Iterator[Records]:
         """Each call takes half as many records as all earlier ones, so that none overruns by much."""
@@ -101,7 +102,7 @@ class Sampler:
 
 def block_weights(source: ResolvedSource, sample: list[SampledBatch]) -> list[float]:
     """A row group that spans several blocks is all in the first, and leaves the others empty."""
-    weights = _scaled_to_blocks(source, sample, lambda batch: batch.weight)
+    weights = scaled_to_blocks(source, sample, lambda batch: batch.weight)
     piece, rows = sample[0].block.slices[0], len(sample[0].encoded.records)
     find_rows = readers.reader_of(piece.file).find_rows
     if not find_rows or piece == Slice.whole(piece.file):
@@ -111,7 +112,7 @@ def block_weights(source: ResolvedSource, sample: list[SampledBatch]) -> list[fl
     return [0 if at % spanned else sum(weights[at : at + spanned]) for at in range(len(weights))]
 
 
-def _scaled_to_blocks(
+def scaled_to_blocks(
     source: ResolvedSource, sample: list[SampledBatch], measure: Callable[[SampledBatch], int]
 ) -> list[float]:
     """Estimate a measure for each block, from its stored size. It is infinite if that is not known."""
@@ -129,7 +130,7 @@ def _scaled_to_blocks(
 
 def available_tokens(source: ResolvedSource, sample: list[SampledBatch]) -> dict[SplitName, float]:
     available = dict.fromkeys(SPLITS, 0.0)
-    tokens = _scaled_to_blocks(
+    tokens = scaled_to_blocks(
         source, sample, lambda batch: int(batch.encoded.records["tokens"].to_numpy().sum())
     )
     for block, its_tokens in zip(source.blocks, tokens, strict=True):

@@ -24,18 +24,10 @@ MOST_BLOCKS_FOR_THE_DRIVER = 2000
 @contextmanager
 def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> Iterator[Workspace]:
     """Start the runner, and confirm that its nodes see the input, the output and scratch."""
-    fingerprint = job.identity.fingerprint
-    marker = job.scratch.file(fingerprint, "marker")
-    with storage.explain_write_errors(job.scratch.uri, "scratch.uri"):
-        if job.execution.force:
-            # The claim comes second: it makes an unforced run continue, with whatever parts there are.
-            discard_work(job)
-            job.output.claim(job.lease, fingerprint, names=[])
-        job.scratch.begin(fingerprint, partial(_reusable_work, job), job.execution.keep_scratch)
-        storage.write(marker, b"", durable=False)
-    inputs = {f"{each.key}.path": file.entry.uri for each in job.sources for file in each.input.files[-1:]}
+    fingerprint, marker = job.identity.fingerprint, begin_scratch(job)
+    inputs = {f"{each.key}.path": file.entry.uri for each in job.inputs for file in each.input.files[-1:]}
     inputs |= {f"after[{at}]": storage.join(each.uri, MANIFEST) for at, each in enumerate(job.earlier)}
-    models = [model for each in job.sources for model in each.pipeline.served_models.values()]
+    models = [model for each in job.inputs for model in each.pipeline.served_models.values()]
     markers = [write_marker(job.scores_uri, model) for model in models]
     scores = {"scores.uri": markers[0]} if markers else {}
     check = SharedStorageCheck({"output.uri": job.lease.uri, "scratch.uri": marker, **scores, **inputs})
@@ -51,8 +43,25 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
             job.scratch.sweep(fingerprint, job.execution.keep_scratch, runner)
 
 
+def begin_scratch(job: Job) -> str:
+    """List the stored work that the job may use, or discard it if it is forced. Return a marker file."""
+    fingerprint = job.identity.fingerprint
+    marker = job.scratch.file(fingerprint, "marker")
+    with storage.explain_write_errors(job.scratch.uri, "scratch.uri"):
+        if job.execution.force:
+            # The claim comes second: it makes an unforced run continue, with whatever parts there are.
+            discard_work(job)
+            job.output.claim(job.lease, fingerprint, names=[])
+        job.scratch.begin(fingerprint, partial(_reusable_work, job), job.execution.keep_scratch)
+        storage.write(marker, b"", durable=False)
+    return marker
+
+
 def _reusable_work(job: Job) -> Iterator[str]:
     """Yield the fingerprints of the blocks and the mask. Another job may need the same ones."""
+    if job.training and not job.trained_on:  # Those depend on the tokenizer. Its counts of words come first.
+        yield job.training.key
+        return
     for source in job.sources:
         yield from map(encoding_of(job, source).key, source.blocks)
     if task := mask_task(job):

@@ -1,11 +1,14 @@
-"""A job in five steps: resolve, encode, plan, write, publish. Each has a package of its name."""
+"""A job in five steps: resolve, encode, plan, write, publish. Each has a package of its name.
+
+A job that trains a BPE does so between the first two, in the package `train`.
+"""
 
 import logging
 from contextlib import closing
 from dataclasses import replace
 
 from prep.encode.step import Encoder
-from prep.job.setup import StartRunner, clean_up, discard_work, open_workspace
+from prep.job.setup import StartRunner, begin_scratch, clean_up, discard_work, open_workspace
 from prep.loader.index import length_reader
 from prep.output.lease import holding
 from prep.output.manifest import Manifest
@@ -70,6 +73,11 @@ def _run_steps(job: Job, work: Workspace) -> Manifest:
 def _make(job: Job, start_runner: StartRunner, progress: Progress) -> Manifest:
     try:
         with open_workspace(job, start_runner, progress) as work:
+            if job.training:
+                from prep.train.step import train  # It loads the compiler.
+
+                job = train(job, job.training, work)
+                begin_scratch(job)
             try:
                 return _run_steps(job, work)
             except DamagedPartError as error:

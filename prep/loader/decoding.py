@@ -20,7 +20,7 @@ from tokenizers import Tokenizer
 
 from prep.arrays import as_binary, from_binary, offsets_of, string_buffers
 from prep.errors import UserError
-from prep.filenames import SAVED_TOKENIZER
+from prep.filenames import SAVED_TOKENIZER, TRAINED_TOKENIZER
 from prep.loader.files import ListedFiles
 from prep.output.manifest import Json, Manifest
 from prep.tokenizer.byte_level import token_bytes
@@ -69,7 +69,9 @@ class Decoder:
 
     @classmethod
     def of(cls, uri: str, manifest: Manifest) -> "Decoder":
-        file = ListedFiles(uri, manifest)[SAVED_TOKENIZER]
+        file = ListedFiles(uri, manifest)[
+            TRAINED_TOKENIZER if manifest.recipe.train_tokenizer.only else SAVED_TOKENIZER
+        ]
         file.check_size()
         data = bytes(file.read(0, file.record.bytes))
         if hashlib.sha256(data).hexdigest() != file.record.sha256:

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, written: Written) -> Manifest:
     work.progress.begin("publish")
     files = OutputFiles(destination)
-    for name, data in job.tokenizer.files.items():
+    for name, data in job.tokenizer_files.items():
         files.write(name, data)
     if written.unigram_counts is not None:
         files.write(UNIGRAM_COUNTS, _counts_file(written.unigram_counts, job.recipe.unigram_counts.length))
@@ -77,7 +77,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         row_length=job.row_length,
         stored_recipe=job.identity.recipe,
         input=job.identity.input,
-        tokenizer=job.identity.tokenizer,
+        tokenizer=job.about_tokenizer,
         ragged_rows=plan.ragged_rows,
         trained_tokens=_trained(written, *plan.sources) if job.has_loss_masks else None,
         format_version=max(version, LOSS_MASK_VERSION) if job.has_loss_masks else version,
@@ -145,8 +145,8 @@ def _report(job: Job, work: Workspace, plan: Plan, written: Written, manifest: M
 
 def _describe_run(job: Job) -> Json:
     """`run.json` holds what differs between two runs of the same job: times, hosts and paths."""
-    ignored = [name for source in job.sources for name in source.input.passed_over]
-    originals = [each for source in job.sources if source.shards for each in source.shards.originals]
+    ignored = [name for source in job.inputs for name in source.input.passed_over]
+    originals = [each for source in job.inputs if source.shards for each in source.shards.originals]
     return {
         "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
         "host": platform.node(),
@@ -160,7 +160,7 @@ def _describe_run(job: Job) -> Json:
         "input_versions": job.identity.versions,
         "input_files": [
             {"uri": file.shown.encode(errors="replace").decode(), "format": file.format, "limit": file.limit}
-            for source in job.sources
+            for source in job.inputs
             for file in source.input.files
         ],
         "tokenizer": {"name": job.recipe.tokenizer.name, "commit": job.tokenizer.commit},

@@ -11,6 +11,7 @@ from prep.layout.shards import shard_size
 from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
 from prep.recipe import OutputSettings, Recipe, Source, Split
+from prep.resolve.bpe_training import training_conflicts
 from prep.resolve.sources import naming_source, shares_of
 from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
@@ -31,6 +32,7 @@ def check_recipe(recipe: Recipe) -> None:
             _check_encoding(source.encoding)
             _refuse(_source_conflicts(source, recipe.split))
     ShardNames.of(recipe).check()
+    _refuse(training_conflicts(recipe))
     _refuse(_mixture_conflicts(recipe))
     _refuse(_format_conflicts(recipe))
     _refuse(_conflicts(recipe))
@@ -74,7 +76,8 @@ def _mixture_conflicts(recipe: Recipe) -> Iterator[str]:
         return
     if recipe.source.is_set or recipe.source.val_path:
         yield f"A mixture's sources name their own input. Set mixture.{mixture[0].name}.path instead."
-    if not (budget := min(filter(None, [recipe.budget.tokens, recipe.budget.train_tokens]), default=None)):
+    budget = min(filter(None, [recipe.budget.tokens, recipe.budget.train_tokens]), default=None)
+    if not budget and not recipe.train_tokenizer.only:
         yield "A mixture's weights are shares of a budget. Set budget.train_tokens or budget.tokens."
     for each in mixture:
         if each.weight < 0:
@@ -103,8 +106,6 @@ def _mixture_conflicts(recipe: Recipe) -> Iterator[str]:
                 f"mixture.{each.name} would give all of its {tokens:,} tokens to its share of "
                 f"split.val_tokens. Set mixture.{each.name}.val_tokens, or raise budget.tokens."
             )
-    if not recipe.tokenizer.name:
-        yield "A tokenizer is trained on one source, not a mixture. Train it first, and set tokenizer.name."
 
 
 def _format_conflicts(recipe: Recipe) -> Iterator[str]:

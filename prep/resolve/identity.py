@@ -66,6 +66,8 @@ class Identity:
         }
         versions = [file.entry.version for source in sources for file in source.input.files]
         hashes = {name: hashlib.sha256(data).hexdigest() for name, data in tokenizer.files.items()}
+        if recipe.train_tokenizer.kind == "bpe":  # It is not trained yet. The recipe and the input decide it.
+            about_tokenizer["sha256"], hashes = None, {}
         after = {"after": [each.identity for each in earlier]} if earlier else {}
         return cls(
             stored, {"commits": commits or None, "files": files, **after}, about_tokenizer, versions, hashes
@@ -96,7 +98,8 @@ class Identity:
         return found if len(found) <= MOST_DIFFERENCES_SHOWN else [*found[:-1], "and more"]
 
     def _changed_inputs(self, manifest: Manifest, versions: list[str] | None) -> Iterator[str]:
-        if any(manifest.tokenizer[key] != self.tokenizer[key] for key in ("sha256", "before", "after")):
+        compared = ("sha256", "before", "after") if self.tokenizer["sha256"] else ()
+        if any(manifest.tokenizer[key] != self.tokenizer[key] for key in compared):
             yield f"the tokenizer was {_describe(manifest.tokenizer)}, and is {_describe(self.tokenizer)}"
         else:
             for stored in manifest.files:

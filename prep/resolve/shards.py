@@ -80,7 +80,12 @@ def _conflicts(request: Request, recipe: Recipe, shards: TokenShards) -> Iterato
         )
     if key and not source.decode:
         yield f"source.path holds tokens, and {key} needs text. Set source.decode=true to decode them first."
-    if not recipe.tokenizer.name:
+    if recipe.train_tokenizer.kind == "bpe":
+        if not source.decode:
+            yield "A tokenizer is trained on text, and source.path holds tokens. Set source.decode=true."
+        if not shards.outputs and not source.tokenizer:
+            yield "These shards do not say which tokenizer decodes them. Set source.tokenizer."
+    elif not recipe.tokenizer.name:
         yield (
             "tokenizer.name=null trains a tokenizer on text, and source.path holds tokens. Name a tokenizer, "
             "or first make text of them with source.decode=true and output.format=text_jsonl."

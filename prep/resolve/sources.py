@@ -62,6 +62,11 @@ class ResolvedSource:
         """Its `fim`, if that joins the files of each repository."""
         return fim if (fim := self.pipeline.fim) and fim.repositories else None
 
+    @property
+    def kind_of_pool(self) -> object:
+        """Sources can share their workers if this is the same."""
+        return self.pipeline.needs, self.pipeline.served_models, bool(self.settings.user_code)
+
     def with_signatures(self, more: Sequence[Transform]) -> "ResolvedSource":
         new = (each for each in more if each not in self.signatures)
         return replace(self, signatures=(*self.signatures, *new))

@@ -1,8 +1,9 @@
 """The resolve step, and the `Job` that it gives."""
 
 import logging
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +22,7 @@ from prep.filenames import (
 from prep.layout.splits import split_rule
 from prep.output.folder import OutputFolder, outputs_among
 from prep.output.lease import Lease
-from prep.output.manifest import Manifest, read_json
+from prep.output.manifest import Json, Manifest, read_json
 from prep.output.names import ShardNames
 from prep.output.trainers import Outline, check_trainers, unsuitable_settings
 from prep.parts.funnel import AFTER, BUDGET, DEDUP, PACK, REPOSITORIES
@@ -29,6 +30,7 @@ from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
 from prep.parts.workspace import Workspace
 from prep.recipe import Execution, Recipe, SplitName
+from prep.resolve.bpe_training import Training, check_execution, training_notices, with_stand_in
 from prep.resolve.checks import check_recipe
 from prep.resolve.code import check_code
 from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
@@ -59,6 +61,7 @@ class Job:
     recipe: Recipe
     execution: Execution
     sources: Sequence[ResolvedSource]
+    """What the shards are made from. A job that only builds a mask or trains a tokenizer has none."""
     tokenizer: TokenizerSpec
     dtype: str
     row_length: int | None
@@ -70,6 +73,25 @@ class Job:
     scores_uri: str
     earlier: Sequence[UsedOutput]
     """The outputs of `after`."""
+    inputs: Sequence[ResolvedSource]
+    """All that the job reads."""
+    training: Training | None
+    trained_on: Json | None = None
+    """With `training`, the train step sets this, and replaces the stand-in that `tokenizer` is until then."""
+
+    @property
+    def about_tokenizer(self) -> Json:
+        """For the manifest."""
+        trained = {"sha256": self.tokenizer.definition.sha256, "trained_on": self.trained_on}
+        return self.identity.tokenizer | (trained if self.training else {})
+
+    @property
+    def tokenizer_files(self) -> Mapping[str, bytes]:
+        """By their names in the output, in the order of writing."""
+        if not self.recipe.train_tokenizer.only:
+            return self.tokenizer.files
+        # Other programs know of no manifest, and take a folder that has a tokenizer.json to be whole.
+        return {posixpath.basename(name): data for name, data in reversed([*self.tokenizer.files.items()])}
 
     @cached_property
     def engine(self) -> EnginePlan:
@@ -97,7 +119,7 @@ class Job:
             CONTAMINATION: any(each.kind == "decontaminate" for each in listed),
             SKIPPED: any(source.settings.on_error == "skip" for source in self.sources),
         }
-        return [*self.tokenizer.files, *(name for name in wanted if wanted[name])]
+        return [*self.tokenizer_files, *(name for name in wanted if wanted[name])]
 
     @property
     def lists_dropped(self) -> bool:
@@ -152,6 +174,7 @@ class Job:
 
 def resolve(recipe: Recipe, execution: Execution) -> Job:
     check_recipe(recipe)
+    check_execution(recipe, execution)
     check_trainers(execution.trainers)
     output = OutputFolder(storage.absolute(execution.output_uri))
     storage.check_writable_scheme(output.uri)
@@ -169,19 +192,26 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
 
     earlier = resolve_earlier(recipe.after, output.uri)
     sources = resolve_sources(recipe, find_outputs, find_shards)
-    if recipe.tokenizer.name is None:
+    trains_bpe, trained_on = recipe.train_tokenizer.kind == "bpe", None
+    if trains_bpe:
+        sources, tokenizer = with_stand_in(recipe, sources)
+    elif recipe.tokenizer.name is None:
         from prep.resolve.training import trained_tokenizer  # It loads the compiler.
 
         tokenizer, trained_on = trained_tokenizer(recipe, sources[0], output.uri)
     else:
         settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
-        recipe, trained_on = replace(recipe, tokenizer=settings), None
+        recipe = replace(recipe, tokenizer=settings)
         sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
     if any(source.settings.is_chat for source in sources):
         from prep.resolve.chat import resolve_chat  # It loads Jinja.
 
         sources, tokenizer = resolve_chat(sources, tokenizer)
-    sources = [_told_of_tokenizer(source, tokenizer) for source in sources]
+    only_trains = recipe.train_tokenizer.only  # Its tokenizer then needs no tokens for `fim`.
+    sources = [
+        each if only_trains and each.settings.is_code else _told_of_tokenizer(each, tokenizer)
+        for each in sources
+    ]
     if has_loss_masks := any(source.has_conversations for source in sources):
         check_loss_masks(recipe, sources, tokenizer, earlier)
         recipe = with_olmos_names(recipe)
@@ -210,10 +240,12 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
                 f"{source.key} cuts conversations that are too long, but nothing limits their length. "
                 f"Set {source.key}.filter.max_tokens."
             )
+    for notice in training_notices(recipe) if trains_bpe else ():
+        log.info(notice)
     return Job(
         recipe,
         execution,
-        sources,
+        [] if only_trains else sources,
         tokenizer,
         dtype,
         row_length,
@@ -224,6 +256,8 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         scratch,
         scores_uri,
         earlier,
+        sources,
+        Training.of(recipe, sources, list(tokenizer.special_tokens)) if trains_bpe else None,
     )
 
 

@@ -28,7 +28,7 @@ def trained_tokenizer(recipe: Recipe, source: ResolvedSource, output_uri: str) -
     """Return the tokenizer, and a fingerprint of what it was trained on. A model in the output is reused."""
     size = recipe.train_tokenizer.vocabulary_size
     files = [file for file in source.input.files if file.split == "train"]
-    sample = list(_sample(files, source.pipeline, recipe.train_tokenizer.sample_bytes))
+    sample = list(_sample(files, source.pipeline, recipe.train_tokenizer.sample_bytes or 0))
     trained_on = fingerprint(size, [hashlib.sha256(text).hexdigest() for text in sample])
     model = _stored_model(output_uri, f"tok{size}.model", trained_on)
     if model is None:

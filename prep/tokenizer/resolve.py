@@ -6,14 +6,17 @@ works out its added tokens, the tokens that frame each document, and the files t
 
 import os
 import re
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from prep import storage
 from prep.errors import UserError, did_you_mean
 from prep.filenames import SAVED_TOKENIZER
 from prep.recipe import TokenizerSettings
 from prep.tokenizer.byte_level import token_name
 from prep.tokenizer.forgebpe.model import Model, to_definition
+from prep.tokenizer.origin import remote
 from prep.tokenizer.origin.conversion import TiktokenEncoding, forgebpe_json
 from prep.tokenizer.origin.files import FoundTokenizer, find_in_file, find_in_folder
 from prep.tokenizer.origin.folder import (
@@ -43,12 +46,16 @@ def resolve_tokenizer(settings: TokenizerSettings) -> TokenizerSpec:
         raise UserError(f"tokenizer.revision is for a Hub id, and {name} is not one. Set it to null.")
     if name.startswith(TIKTOKEN_PREFIX):
         return _from_tiktoken(name, settings)
+    if storage.scheme_of(name) in remote.SCHEMES:
+        return _from_storage(name, settings)
     if path.is_dir():
-        return _spec(find_in_folder(path, name, trust_remote_code=settings.trust_remote_code), settings)
+        return resolve_found(
+            find_in_folder(path, name, trust_remote_code=settings.trust_remote_code), settings
+        )
     if not path.exists():
         raise UserError(f"tokenizer.name: {_not_here(name)} It takes {NAME_FORMS}.")
     if found := find_in_file(path):
-        return _spec(found, settings)
+        return resolve_found(found, settings)
     return _from_forgebpe(Model.parse(read_bytes(path), f"tokenizer.name: {path}"), settings)
 
 
@@ -68,12 +75,21 @@ def _from_hub(name: str, settings: TokenizerSettings) -> TokenizerSpec:
         code = CODE_FILES if settings.trust_remote_code else ()
         hub.download(name, folder.name, VOCABULARY_FILES + code)
     found = find_in_folder(folder, name, trust_remote_code=settings.trust_remote_code)
-    return replace(_spec(found, settings), name=name, commit=folder.name)
+    return replace(resolve_found(found, settings), name=name, commit=folder.name)
+
+
+def _from_storage(uri: str, settings: TokenizerSettings) -> TokenizerSpec:
+    with tempfile.TemporaryDirectory() as folder:
+        remote.download(uri, Path(folder))
+        try:
+            return resolve_found(find_in_folder(Path(folder), uri, trust_remote_code=False), settings)
+        except UserError as error:
+            raise UserError(str(error).replace(folder, storage.shown(uri).rstrip("/"))) from None
 
 
 def _from_tiktoken(name: str, settings: TokenizerSettings) -> TokenizerSpec:
     encoding = TiktokenEncoding.fetch(name.removeprefix(TIKTOKEN_PREFIX))
-    spec = _spec(FoundTokenizer.of_encoding(encoding, TokenizerConfig()), settings)
+    spec = resolve_found(FoundTokenizer.of_encoding(encoding, TokenizerConfig()), settings)
     return replace(spec, name=name, special_tokens={**encoding.special_tokens, **spec.special_tokens})
 
 
@@ -87,12 +103,12 @@ def _from_forgebpe(model: Model, settings: TokenizerSettings) -> TokenizerSpec:
     def native(extended: TokenizerJson) -> Definition:
         return to_definition(model, extended.special_ids)
 
-    return _spec(
+    return resolve_found(
         FoundTokenizer(tokenizer, TokenizerConfig(), native, files, keeps_special_apart=True), settings
     )
 
 
-def _spec(found: FoundTokenizer, settings: TokenizerSettings) -> TokenizerSpec:
+def resolve_found(found: FoundTokenizer, settings: TokenizerSettings) -> TokenizerSpec:
     tokenizer = found.tokenizer.with_tokens(map(added_token, _new_tokens(found, settings)))
     roles = TokenRoles(tokenizer, found.config, settings).made_plausible()
     before, after = roles.frame()
@@ -142,7 +158,7 @@ def _local_path(name: str) -> Path:
 
 def _not_here(name: str) -> str:
     if "://" in name:
-        return f"{name} is a URI; copy the tokenizer to this machine first."
+        return f"{name} is a URI, but not a bucket's; copy the tokenizer to this machine first."
     path = _local_path(name)
     neighbours = (other.name for other in path.parent.glob("*"))
     return f"there is no file or folder {name}.{did_you_mean(path.name, neighbours)}"

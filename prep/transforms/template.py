@@ -159,13 +159,12 @@ class SpecialTokenPieces(Transform):
 
     templates: Templates
     any_special: str
-    """A regular expression, in a form that both Python and Arrow read."""
+    """A regular expression."""
 
     @classmethod
     def if_needed(cls, templates: Templates, special_tokens: Iterable[str]) -> "SpecialTokenPieces | None":
-        longest_first = sorted(special_tokens, key=len, reverse=True)
-        found = cls(templates, "|".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", t) for t in longest_first))
-        return found if longest_first and any(map(found._count, templates.patterns)) else None
+        found = cls(templates, any_of(special_tokens))
+        return found if found.any_special and any(map(found._count, templates.patterns)) else None
 
     def load(self) -> Callable[[Records], Records]:
         return self._apply
@@ -193,6 +192,12 @@ class SpecialTokenPieces(Transform):
                 pieces[-1] += first
                 pieces += rest
         return pieces
+
+
+def any_of(tokens: Iterable[str]) -> str:
+    """Return a regular expression for the longest of these, in a form that both Python and Arrow read."""
+    longest_first = sorted(tokens, key=len, reverse=True)
+    return "|".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", token) for token in longest_first)
 
 
 def _scalar(text: str) -> pa.Scalar:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from prep.numerals import count, elapsed, share, size
+from prep.parts.funnel import FunnelRow
 from ray_jobs.terminal.text import on_one_line, say, say_grid, say_quoted
 
 if TYPE_CHECKING:
@@ -27,19 +28,23 @@ def show_sources(sources: Sequence["SourceEstimate"]) -> None:
     say("By source")
     say_grid(["name", "tokens", "in val", "share", "passes", "bytes per token"], rows)
     for source in sources:
-        say(f"Funnel of the sample of {source.name}" if source.name else "Funnel of the sample")
-        _show_funnel(source)
+        show_funnel(source.name, source.funnel)
+        _show_excerpts(source)
 
 
-def _show_funnel(source: "SourceEstimate") -> None:
+def show_funnel(name: str | None, funnel: Sequence[FunnelRow]) -> None:
+    say(f"Funnel of the sample of {name}" if name else "Funnel of the sample")
     rows = []
-    for row in source.funnel:
+    for row in funnel:
         dropped = share(row.documents_in - row.documents_out, row.documents_in) if row.dropped else ""
         numbers = f"{row.documents_in:,}", f"{row.documents_out:,}", dropped
         rows.append([row.step, *numbers, size(row.bytes_in), size(row.bytes_out), elapsed(row.seconds or 0)])
         for reason, times in row.dropped.items():
             rows.append([f"  {reason}", "", f"-{times:,}", share(times, row.documents_in), "", "", ""])
     say_grid(["step", "documents in", "out", "dropped", "text in", "out", "time"], rows)
+
+
+def _show_excerpts(source: "SourceEstimate") -> None:
     for row in source.funnel:
         for reason in row.dropped:
             if excerpts := source.excerpts.get((row.step, reason)):

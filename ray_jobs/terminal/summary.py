@@ -21,8 +21,9 @@ from prep.output.contamination import Contamination
 from prep.output.manifest import FIM_HOLES, Json, Manifest, read_json
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
-from ray_jobs.terminal.funnel import show_sources
+from ray_jobs.terminal.funnel import show_funnel, show_sources
 from ray_jobs.terminal.text import say, say_table
+from ray_jobs.terminal.training import planned_rows, trained_rows, vocabulary_row
 
 if TYPE_CHECKING:
     from prep.job.estimate import Estimate
@@ -38,7 +39,10 @@ def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
     _show(output_uri, manifest, f"Finished {place} in {seconds:.1f} s")
     say("Next:")
     say(f"  shardmill verify {shlex.quote(place)}")
-    if isinstance(FORMATS.get(manifest.format), TextFormat):
+    if manifest.recipe.train_tokenizer.only:
+        say(f"  shardmill compare gpt2 {shlex.quote(place)} source.path=YOUR_TEXT")
+        say(f"  shardmill prepare tokenizer.name={shlex.quote(place)} source.path=YOUR_TEXT")
+    elif isinstance(FORMATS.get(manifest.format), TextFormat):
         say(f"  shardmill inspect {shlex.quote(place)} --at 0")
     elif manifest.shards() and not storage.scheme_of(place):
         code = f"import shardmill; print(shardmill.open({place!r}).tokens()[:20])"
@@ -65,13 +69,17 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     run = read_json(storage.join(output_uri, RUN))
     others = sorted({"".join(file.name.partition("/")[:2]) for file in manifest.files if not file.split})
     contamination = Contamination.read(output_uri) if CONTAMINATION in others else []
+    training, trained_on = manifest.recipe.train_tokenizer, manifest.tokenizer.get("trained_on")
     rows = [
         *first_rows,
+        *([vocabulary_row(training), *trained_rows(trained_on)] if isinstance(trained_on, dict) else ()),
         *(_contents(manifest, run) if manifest.shards() else ()),
         *(("found", str(each)) for each in contamination),
-        ("frame", _stored_frame(output_uri, manifest)),
-        ("also", ", ".join(others)),
+        *([] if training.only else [("frame", _stored_frame(output_uri, manifest))]),
+        ("files" if training.only else "also", ", ".join(others)),
     ]
+    if ignored := run.get("passed_over"):
+        rows.append(("ignored", _some(ignored)))
     if storage.stat(storage.join(output_uri, REPORT)):
         rows.append(("report", storage.join(place, REPORT)))
     say(title)
@@ -119,8 +127,6 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
         yield "engine", f"the reference encoded {by_reference / run['text_bytes_in_parts']:.2%} of the text"
     if reused := run.get("parts_reused"):
         yield "resumed", f"{reused:,} of {plural(reused + run['parts_encoded'], 'part')} were already encoded"
-    if ignored := run.get("passed_over"):
-        yield "ignored", _some(ignored)
 
 
 def _trained(trained: Mapping[str, int], tokens: Mapping[str, int]) -> str:
@@ -163,6 +169,18 @@ def _documents(documents: Json) -> str:
 
 
 def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
+    for warning in estimate.warnings:
+        log.warning(warning)
+    title = f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else "")
+    training = (
+        [vocabulary_row(job.training.settings), *planned_rows(estimate.training)] if job.training else []
+    )
+    if job.recipe.train_tokenizer.only:
+        say(title)
+        say_table([*_input(job), *training, ("files", ", ".join(job.other_files))])
+        for source in estimate.training:
+            show_funnel(source.name, source.funnel)
+        return
     name = job.recipe.tokenizer.name or "trained"
     how = "copied as they are" if job.sources and not job.tokenizes else f"on the {job.engine.name}"
     tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, {how}"
@@ -170,25 +188,28 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     if (old := estimate.old_output_bytes) and not is_finished:
         room = f"an output of {size(old)}, which stays until the new one is whole: allow room for both"
         expected = [*expected, ("replaces", room)]
-    for warning in estimate.warnings:
-        log.warning(warning)
-    say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
+    say(title)
     decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
     with_conversations = FORMATS[job.recipe.output.format] if job.has_loss_masks else None
     frame = _frame(job.tokenizer.before, job.tokenizer.after, decoder, with_conversations)
     others = [*job.other_files, *([f"{DROPPED}/"] if job.lists_dropped else [])]
-    say_table([("tokenizer", tokenizer), *expected, ("frame", frame), ("also", ", ".join(others))])
+    say_table([("tokenizer", tokenizer), *training, *expected, ("frame", frame), ("also", ", ".join(others))])
     if estimate.sources:
         show_sources(estimate.sources)
 
 
-def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
-    files, sample = [file for source in job.sources for file in source.input.files], estimate.sample
+def _input(job: "Job") -> Iterator[tuple[str, str]]:
+    files = [file for source in job.inputs for file in source.input.files]
     stored = size(sum(file.stored_size for file in files))
-    blocks = sum(len(source.blocks) for source in job.sources)
+    blocks = sum(len(source.blocks) for source in job.inputs)
     yield "input", f"{plural(len(files), 'file')}, {stored} in {plural(blocks, 'block')}"
-    if ignored := [name for source in job.sources for name in source.input.passed_over]:
+    if ignored := [name for source in job.inputs for name in source.input.passed_over]:
         yield "ignored", _some(ignored)
+
+
+def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
+    yield from _input(job)
+    sample = estimate.sample
     yield "sample", f"{sample}; {sample.text_bytes / max(1, sample.tokens):.2f} bytes per token"
     if math.isfinite(estimate.input_tokens):
         yield "available", f"about {count(estimate.input_tokens)} tokens"

@@ -66,7 +66,10 @@ class TiktokenEncoding:
         # An id can have two texts in tiktoken, but only one in a tokenizer.json: the first.
         text_of = {token_id: token for token, token_id in reversed(list(self.special_tokens.items()))}
         special_tokens = {text_of[token_id]: token_id for token_id in sorted(text_of)}
-        return byte_level_bpe(vocabulary, merges, special_tokens, _for_oniguruma(self.pattern))
+        pattern = {"Regex": _for_oniguruma(self.pattern)}
+        split = {"type": "Split", "pattern": pattern, "behavior": "Removed", "invert": True}
+        pre_tokenizer = {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL]}
+        return byte_level_bpe(vocabulary, merges, special_tokens, pre_tokenizer, whole_words=True)
 
 
 def _for_oniguruma(pattern: str) -> str:
@@ -96,21 +99,17 @@ def forgebpe_json(model: Model, special_tokens: Mapping[str, int]) -> TokenizerJ
             del merges[token]
     vocabulary = {name: token for token, name in enumerate(names)}
     named_merges = ((names[left], names[right]) for left, right in merges.values())
-    return byte_level_bpe(vocabulary, named_merges, special_tokens, word_pattern=None)
+    return byte_level_bpe(vocabulary, named_merges, special_tokens, BYTE_LEVEL, whole_words=False)
 
 
 def byte_level_bpe(
     vocabulary: Mapping[str, int],
     merges: Iterable[tuple[str, str]],
     special_tokens: Mapping[str, int],
-    word_pattern: str | None,
+    pre_tokenizer: Json,
+    whole_words: bool,
 ) -> TokenizerJson:
-    """With `word_pattern`, text is split into words, and a word that is a token is looked up, not merged."""
-    pre_tokenizer: Json = BYTE_LEVEL
-    if word_pattern is not None:
-        split = {"type": "Split", "pattern": {"Regex": word_pattern}, "behavior": "Removed", "invert": True}
-        pre_tokenizer = {"type": "Sequence", "pretokenizers": [split, BYTE_LEVEL]}
-    whole_words = word_pattern is not None
+    """With `whole_words`, a word that is a token is looked up, and not merged."""
     model = {"type": "BPE", "ignore_merges": whole_words, "vocab": dict(vocabulary), "merges": list(merges)}
     content = {
         "version": "1.0",

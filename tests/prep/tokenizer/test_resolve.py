@@ -198,7 +198,7 @@ def test_a_file_is_read_with_the_config_beside_it_wherever_it_lies(folder, tmp_p
         ("tok4096.model", "there is no file or folder tok4096.model"),
         ("/no/such/place", "there is no file or folder"),
         ("~nobody-has-this-name/x", "there is no file or folder"),
-        ("s3://bucket/tokenizer.json", "is a URI"),
+        ("ftp://localhost/tokenizer.json", "is a URI"),
         (".", r"holds no tokenizer\.json .* Did you mean mine\?"),
         ("mine/config.json", r"is not a tokenizer\.json"),
         ("tiktoken:cl100k", r"Did you mean cl100k_base\?"),

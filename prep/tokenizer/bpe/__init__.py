@@ -1,0 +1,1 @@
+"""Training an ordinary byte-level BPE: split text into words, count them, and merge pairs within them."""
