@@ -487,3 +487,14 @@ def test_clean_text(reader):
     assert sorted(texts_of(clean, "val") + texts_of(clean)) == sorted(long_enough)
     for split in ("train", "val"):
         assert tokens.tokens(split) == gpt2_tokens(texts_of(clean, split))
+
+
+def test_tokenizer(reader):
+    write_parquet(reader.folder / "corpus/web.parquet", WEB)
+    write_jsonl(reader.folder / "books/stories.jsonl", STORIES)
+    printed = reader.follow("tokenizer", {"32768": "1000"})
+    assert "<|endoftext|> <pad>" in printed
+    encodings = Tokenizer.from_file(str(reader.folder / "out/mine/tokenizer.json")).encode_batch(WEB)
+    assert reader.output("tokens").tokens() == [id_ for each in encodings for id_ in (*each.ids, 0)]
+    web, books = reader.output("mixed").manifest["tokenizer"]["trained_on"]["sources"]
+    assert web["text_bytes"] / books["text_bytes"] == pytest.approx(4, rel=0.05)
