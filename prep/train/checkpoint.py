@@ -12,21 +12,21 @@ from xxhash import xxh3_128_digest
 from prep import storage
 from prep.parts.receipt import Counts
 from prep.tokenizer.bpe.counting import WordCounter, WordCounts
-from prep.train.sample import Sample
+from prep.train.sample import EvenSample
 
 CHECKSUM_BYTES = 16
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    samples: Sequence[Sample]
+    samples: Sequence[EvenSample]
     counts: Sequence[Counts]
     """These two are by source."""
     tasks_done: int
     words: WordCounts
 
     @classmethod
-    def at_start(cls, samples: Sequence[Sample]) -> "Checkpoint":
+    def at_start(cls, samples: Sequence[EvenSample]) -> "Checkpoint":
         return cls(samples, [Counts() for _ in samples], 0, WordCounter().counts())
 
     def save(self, uri: str) -> None:
@@ -49,7 +49,7 @@ class Checkpoint:
             return None
         content = io.BytesIO(data)
         tasks_done, sources = orjson.loads(content.readline())
-        samples = [Sample(block_count, rate) for block_count, rate, *_ in sources]
+        samples = [EvenSample(block_count, rate) for block_count, rate, *_ in sources]
         counts = [
             Counts(kept, text_bytes=size, dropped=Counter(dropped)) for *_, kept, size, dropped in sources
         ]

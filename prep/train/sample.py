@@ -35,7 +35,7 @@ FEWEST_PILOT_DOCUMENTS, PILOT_GROWTH = 500, 16
 
 
 @dataclass(frozen=True)
-class Sample:
+class EvenSample:
     block_count: int
     rate: float
 
@@ -64,9 +64,9 @@ def _stored_bytes(blocks: Sequence[Block]) -> int:
     return sum(max(1, block.stored_bytes) for block in blocks)
 
 
-def pilot_of(source: ResolvedSource, attempt: int) -> Sample:
-    blocks = Sample(FEWEST_BLOCKS, 1).blocks_of(source)
-    return Sample(
+def pilot_of(source: ResolvedSource, attempt: int) -> EvenSample:
+    blocks = EvenSample(FEWEST_BLOCKS, 1).blocks_of(source)
+    return EvenSample(
         FEWEST_BLOCKS, min(1.0, PILOT_BYTES * PILOT_GROWTH**attempt / max(1, _stored_bytes(blocks)))
     )
 
@@ -76,7 +76,7 @@ class Measurement:
     """What a pilot has found in a source."""
 
     source: ResolvedSource
-    pilot: Sample
+    pilot: EvenSample
     text_bytes: Int64s
     """What the transforms have kept, in bins of equal width, from rank 0 to the pilot's rate."""
 
@@ -85,22 +85,22 @@ class Measurement:
         """Estimate the text of the whole source. It is exact if the pilot has taken all of it."""
         return int(self.text_bytes.sum()) / (self.pilot.rate * self._share_read(self.pilot))
 
-    def _share_read(self, sample: Sample) -> float:
+    def _share_read(self, sample: EvenSample) -> float:
         return _stored_bytes(sample.blocks_of(self.source)) / _stored_bytes(self.source.blocks)
 
-    def sample_of(self, wanted: float) -> Sample:
+    def sample_of(self, wanted: float) -> EvenSample:
         passes = wanted / self.available
         if math.isclose(passes, round(passes)):
-            return Sample(len(self.source.blocks), round(passes))
+            return EvenSample(len(self.source.blocks), round(passes))
         count = max(FEWEST_BLOCKS, math.ceil(MOST_READ_FOR_A_BYTE * passes * len(self.source.blocks)))
-        rate = passes / self._share_read(Sample(count, 1))
+        rate = passes / self._share_read(EvenSample(count, 1))
         whole, rest = divmod(rate, 1)
         if rest < self.pilot.rate and min(count, len(self.source.blocks)) <= FEWEST_BLOCKS:
             # The pilot has seen those very records, so it can correct for their sizes.
             sums = np.cumsum(self.text_bytes)
             last = int(np.searchsorted(sums, sums[-1] * rest / self.pilot.rate))
             rate = whole + self.pilot.rate * (last + 1) / PILOT_BINS
-        return Sample(count, rate)
+        return EvenSample(count, rate)
 
 
 def shares_of_sample(training: Training, available: Sequence[float]) -> list[float]:

@@ -29,8 +29,8 @@ from prep.train.checkpoint import Checkpoint
 from prep.train.sample import (
     FEWEST_PILOT_DOCUMENTS,
     PILOT_BINS,
+    EvenSample,
     Measurement,
-    Sample,
     no_text,
     pilot_of,
     shares_of_sample,
@@ -85,10 +85,10 @@ def _count_words(job: Job, training: Training, work: Workspace) -> Checkpoint:
     return state
 
 
-def _plan_samples(job: Job, training: Training, work: Workspace) -> list[Sample]:
+def _plan_samples(job: Job, training: Training, work: Workspace) -> list[EvenSample]:
     sources = training.sources
     if len(sources) == 1 and not training.settings.sample_bytes:
-        return [Sample(len(sources[0].blocks), 1)]
+        return [EvenSample(len(sources[0].blocks), 1)]
     measured = _measure(job, training, work)
     available = [each.available for each in measured]
     for warning in shortfall(training, available):
@@ -116,7 +116,7 @@ def _measure(job: Job, training: Training, work: Workspace) -> list[Measurement]
     return [measured[at] for at in range(len(sources))]
 
 
-def _tasks(training: Training, samples: Mapping[int, Sample], is_pilot: bool) -> list[CountTask]:
+def _tasks(training: Training, samples: Mapping[int, EvenSample], is_pilot: bool) -> list[CountTask]:
     """`samples` are by their sources' numbers."""
     blocks = {number: sample.blocks_of(training.sources[number]) for number, sample in samples.items()}
     step = min(max(1, sum(map(len, blocks.values())) // FEWEST_TASKS), MOST_BLOCKS_IN_A_TASK)
