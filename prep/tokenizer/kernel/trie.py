@@ -2,6 +2,10 @@
 
 A walk down a trie waits for memory at every step, and the CPU cannot predict where it ends. So many walks go
 in lockstep. Each turn takes one step in all of them, with no branch, and the waits overlap.
+
+The trie is a *double array* (Aoe, 1989): characters are numbered, each node has a *base*, and its child for a
+character is in the slot at the base plus that number. No two nodes share a base, so a slot that is labelled
+with the right character is the right child.
 """
 
 from collections.abc import Mapping
@@ -9,48 +13,47 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.compiled import Arrays, inlined, subroutine
-from prep.tokenizer.characters import WHITE
+from prep.arrays import Int64s, offsets_of
+from prep.compiled import Arrays, compiled, inlined, subroutine
+from prep.tokenizer.characters import WHITE, code_points_of
+from prep.tokenizer.engine import UInt32s
 from prep.tokenizer.kernel.cache import SHORT_WORD
-from prep.tokenizer.kernel.intrinsics import choose, prefetch
-from prep.tokenizer.kernel.pairs import (
-    ABSENT,
-    KEY_BITS,
-    NOTHING,
-    PairMap,
-    load_pairs,
-    pair_key,
-    pair_tables,
-    slot_of,
-    value_in,
-)
+from prep.tokenizer.kernel.intrinsics import choose
 from prep.tokenizer.kernel.text import character
-from prep.tokenizer.kernel.view import View, zeros
+from prep.tokenizer.kernel.view import View, on_huge_pages, zeros
 from prep.tokenizer.pipeline import require
 
 LOCKSTEP_SYMBOLS = 512
 """About how many characters are searched together: as many as stay in the first-level cache."""
 MOST_WALKS = LOCKSTEP_SYMBOLS + SHORT_WORD + 2
 
+END, _FOREIGN = 0, 1
+"""The symbols that follow a word, and that stand for a character which no token has."""
+
+# A node is its label, then its base, then the id of the token that ends there. A leaf has the base 0.
+_FIELD_BITS = 21
+_FIELD = _NO_ID = (1 << _FIELD_BITS) - 1
+_NO_NODE = _NO_ID << 2 * _FIELD_BITS
+
 # A match is a token's id, then its length in characters, then the index of the next shorter match.
-_LENGTH_BITS = 32 - KEY_BITS
-_LENGTH = (1 << _LENGTH_BITS) - 1
+_LENGTH = (1 << 32 - _FIELD_BITS) - 1
 NO_MATCH = 0
 """Both a match of no length, and the index at which `Lattice.matches` holds it."""
 
 
 class TokenTrie(NamedTuple):
-    edges: PairMap
-    """From a node and a code point to a node."""
+    symbols: View
+    """By code point, the character's number. Higher code points use the last entry."""
+    nodes: View
     root: int
-    """The nodes before it are those at which a token ends, and each is numbered by that token's id."""
+    """The root's base."""
 
 
 class Lattice(NamedTuple):
     """A few words and the tokens that occur in them. The first five have an element for each character."""
 
     symbols: View
-    """The code points. NOTHING follows each word."""
+    """The characters, by their numbers. END follows each word."""
     places: View
     """Where each is in the text."""
     longest: View
@@ -65,35 +68,35 @@ class Lattice(NamedTuple):
     origins: View
     """For each walk, the position where it began."""
     walks: View
-    """For each walk that goes on: `node << 32 | origin`."""
-    asked: View
-    """For each walk, the key and the slot of its next edge."""
+    """For each walk that goes on: `origin << 21 | base`."""
+    reached: View
+    """For each walk, what is in its next slot. The label is 0 if that is the child."""
 
 
 def new_lattice(longest_word: int) -> Lattice:
     size = max(longest_word + 2, MOST_WALKS)
     symbols, places, longest, chosen = (zeros(size, np.uint32) for _ in range(4))
-    heads, origins, walks, asked = (zeros(2 * MOST_WALKS, np.int64) for _ in range(4))
+    heads, origins, walks, reached = (zeros(2 * MOST_WALKS, np.int64) for _ in range(4))
     # Only the pages that are written take memory. A few matches for each walk are usual.
     matches = View(np.zeros(MOST_WALKS * (_LENGTH + 1), np.int64))
     return Lattice(
-        symbols, places, longest, chosen, zeros(size, np.int64), heads, matches, origins, walks, asked
+        symbols, places, longest, chosen, zeros(size, np.int64), heads, matches, origins, walks, reached
     )
 
 
 @inlined
 def match_of(id_: int, length: int) -> int:
-    return length << KEY_BITS | id_
+    return length << _FIELD_BITS | id_
 
 
 @inlined
 def id_of(match: int) -> int:
-    return match & NOTHING
+    return match & _FIELD
 
 
 @inlined
 def length_of(match: int) -> int:
-    return match >> KEY_BITS & _LENGTH
+    return match >> _FIELD_BITS & _LENGTH
 
 
 @inlined
@@ -113,20 +116,25 @@ def after_white(kinds: View, text: View, at: int, end: int) -> int:
 
 
 @inlined
-def read_symbols(lattice: Lattice, size: int, text: View, at: int, end: int) -> int:
-    """Append a word's characters and NOTHING to the first `size` symbols. Return the new size."""
+def symbol_of(trie: TokenTrie, code_point: int) -> int:
+    return trie.symbols[min(code_point, trie.symbols.size - 1)]
+
+
+@inlined
+def read_symbols(trie: TokenTrie, lattice: Lattice, size: int, text: View, at: int, end: int) -> int:
+    """Append a word's characters and END to the first `size` symbols. Return the new size."""
     while at < end:
         code_point, width = character(text, at)
-        lattice.symbols[size], lattice.places[size] = code_point, at
+        lattice.symbols[size], lattice.places[size] = symbol_of(trie, code_point), at
         size += 1
         at += width
-    lattice.symbols[size], lattice.places[size] = NOTHING, end
+    lattice.symbols[size], lattice.places[size] = END, end
     return size + 1
 
 
 @inlined
-def begin_walk(lattice: Lattice, walk: int, node: int, position: int) -> None:
-    lattice.origins[walk], lattice.walks[walk] = position, node << 32 | position
+def begin_walk(lattice: Lattice, walk: int, base: int, position: int) -> None:
+    lattice.origins[walk], lattice.walks[walk] = position, position << _FIELD_BITS | base
     lattice.longest[position] = NO_MATCH
 
 
@@ -136,49 +144,108 @@ def find_matches(trie: TokenTrie, lattice: Lattice, walks: int) -> int:
     found, length = NO_MATCH + 1, 0
     while walks:
         for walk in range(walks):
-            entry = lattice.walks[walk]
-            key = pair_key(entry >> 32, lattice.symbols[(entry & 0xFFFFFFFF) + length])
-            slot = slot_of(trie.edges, key)
-            prefetch(trie.edges.entries, slot)
-            lattice.asked[2 * walk], lattice.asked[2 * walk + 1] = key, slot
+            symbol = lattice.symbols[(lattice.walks[walk] >> _FIELD_BITS) + length]
+            lattice.reached[walk] = trie.nodes[(lattice.walks[walk] & _FIELD) + symbol] ^ symbol
         length += 1
         remaining = 0
         for walk in range(walks):
-            position = lattice.walks[walk] & 0xFFFFFFFF
-            node = value_in(trie.edges, lattice.asked[2 * walk + 1], lattice.asked[2 * walk])
-            before, is_token = lattice.longest[position], node < trie.root
-            lattice.matches[found] = before << 32 | match_of(node, length)
-            lattice.longest[position] = choose(is_token, found, before)
-            found += is_token
-            lattice.walks[remaining] = node << 32 | position
-            remaining += node != ABSENT
+            node = choose(lattice.reached[walk] & _FIELD == 0, lattice.reached[walk], _NO_NODE)
+            position = lattice.walks[walk] >> _FIELD_BITS
+            base, id_ = node >> _FIELD_BITS & _FIELD, node >> 2 * _FIELD_BITS
+            before = lattice.longest[position]
+            lattice.matches[found] = before << 32 | match_of(id_, length)
+            lattice.longest[position] = choose(id_ != _NO_ID, found, before)
+            found += id_ != _NO_ID
+            lattice.walks[remaining] = position << _FIELD_BITS | base
+            remaining += base != 0
         walks = remaining
     return found
 
 
 def load_trie(tables: Arrays) -> TokenTrie:
-    return TokenTrie(load_pairs(tables, "trie"), int(tables["trie.root"]))
+    return TokenTrie(
+        View(tables["trie.symbols"]), on_huge_pages(tables["trie.nodes"]), int(tables["trie.root"])
+    )
+
+
+def base_after(trie: TokenTrie, text: str) -> int:
+    """Return the base from which to find the rest of the tokens that begin with a text."""
+    base = trie.root
+    for code_point in map(ord, text):
+        symbol = trie.symbols[min(code_point, trie.symbols.size - 1)]
+        node = trie.nodes[base + symbol]
+        base = node >> _FIELD_BITS & _FIELD if node & _FIELD == symbol else 0
+    return base
 
 
 def trie_tables(vocabulary: Mapping[bytes, int]) -> Arrays:
-    """Build the trie a level at a time. No token may be empty."""
+    """There must be a token, and none may be empty."""
     texts = [token.decode() for token in vocabulary]
-    ids, lengths = np.array(list(vocabulary.values()), np.int64), np.array(list(map(len, texts)), np.int64)
-    require(lengths.max(initial=0) <= _LENGTH, f"It has a token of over {_LENGTH:,} characters.")
-    code_points = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
-    root = int(ids.max(initial=0)) + 1
-    ends = np.cumsum(lengths)
-    at, nodes, unused = ends - lengths, np.full(len(ids), root), root + 1
-    edges = [np.empty((0, 3), np.int64)]
-    while len(ids):
-        keys, edge_of = np.unique(nodes << KEY_BITS | code_points[at], return_inverse=True)
-        goes_on = at + 1 < ends
-        children = np.full(len(keys), -1)
-        children[edge_of[~goes_on]] = ids[~goes_on]
-        inner = np.flatnonzero(children < 0)
-        children[inner] = unused + np.arange(len(inner))
-        unused += len(inner)
-        require(unused < NOTHING, "Its vocabulary is too large for the kernel's tables.")
-        edges.append(np.column_stack([keys >> KEY_BITS, keys & NOTHING, children]))
-        ids, at, ends, nodes = ids[goes_on], at[goes_on] + 1, ends[goes_on], children[edge_of[goes_on]]
-    return {"trie.root": np.array(root), **pair_tables("trie", np.concatenate(edges))}
+    lengths = np.array([len(text) for text in texts])
+    require(lengths.max() <= _LENGTH, f"It has a token of over {_LENGTH:,} characters.")
+    code_points = code_points_of("".join(texts))
+    # Common characters get low numbers, so that most nodes' children are close together.
+    letters, counts = np.unique(code_points, return_counts=True)
+    symbols = np.full(int(letters.max()) + 2, _FOREIGN, np.uint32)
+    symbols[letters[np.argsort(-counts, kind="stable")]] = _FOREIGN + 1 + np.arange(len(letters))
+    parents, labels, children = _edges(symbols[code_points], lengths)
+
+    # Nodes with many children are the hardest to place, so they go first.
+    child_counts = np.bincount(parents, minlength=len(code_points) + 1)
+    inner = np.argsort(-child_counts, kind="stable")[: np.count_nonzero(child_counts)]
+    ordered = labels[np.lexsort((labels, parents, -child_counts[parents]))]
+    placed, symbol_count = np.zeros(len(inner), np.int64), _FOREIGN + 1 + len(letters)
+    used = View(np.zeros(_FIELD, np.uint8)), View(np.zeros(_FIELD + symbol_count, np.uint8))
+    _place_nodes(View(offsets_of(child_counts[inner])), View(ordered), *used, View(placed))
+    require(placed.all(), "Its vocabulary is too large for the kernel's tables.")
+
+    bases, ids = np.zeros_like(child_counts), np.full_like(child_counts, _NO_ID)
+    bases[inner], ids[np.cumsum(lengths)] = placed, list(vocabulary.values())
+    nodes = np.full(placed.max() + symbol_count, _NO_NODE | _FIELD)
+    nodes[bases[parents] + labels] = (ids[children] << _FIELD_BITS | bases[children]) << _FIELD_BITS | labels
+    return {"trie.symbols": symbols, "trie.nodes": nodes, "trie.root": np.array(bases[0])}
+
+
+def _edges(symbols: UInt32s, lengths: Int64s) -> tuple[Int64s, Int64s, Int64s]:
+    """Return the parents, labels and children in the trie of tokens whose symbols are given end to end.
+
+    A node's number is where its text ends in the shortest token that begins so. The root is 0.
+    """
+    order = np.argsort(lengths, kind="stable")
+    ends = np.cumsum(lengths)[order]
+    at, nodes, levels = ends - lengths[order], np.zeros(len(ends), np.int64), []
+    while len(at):
+        keys, first, edge_of = np.unique(
+            nodes << _FIELD_BITS | symbols[at], return_index=True, return_inverse=True
+        )
+        at = at + 1
+        levels.append((keys >> _FIELD_BITS, keys & _FIELD, at[first]))
+        goes_on = at < ends
+        at, ends, nodes = at[goes_on], ends[goes_on], at[first][edge_of[goes_on]]
+    parents, labels, children = np.concatenate(levels, axis=1)
+    return parents, labels, children
+
+
+@compiled
+def _place_nodes(bounds: View, labels: View, used_bases: View, used_slots: View, bases: View) -> None:
+    """Give each node the first base at which its children fit, or stop if there is none.
+
+    The search goes on from the last node's first slot while the nodes have equally many children.
+    """
+    slot = count = 0
+    for node in range(bases.size):
+        first, stop = bounds[node], bounds[node + 1]
+        base = max(slot - labels[first], 1) if stop - first == count else 1
+        while True:
+            if base >= used_bases.size:
+                return
+            child = first
+            while child < stop and not used_slots[base + labels[child]]:
+                child += 1
+            if child == stop and not used_bases[base]:
+                break
+            base += 1
+        bases[node], used_bases[base] = base, 1
+        for child in range(first, stop):
+            used_slots[base + labels[child]] = 1
+        slot, count = base + labels[first], stop - first

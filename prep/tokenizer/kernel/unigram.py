@@ -14,10 +14,10 @@ from prep.compiled import Arrays, compiled, inlined, subroutine
 from prep.tokenizer.kernel import trie
 from prep.tokenizer.kernel.cache import Cache
 from prep.tokenizer.kernel.intrinsics import as_bits, as_float, choose, prefetch
-from prep.tokenizer.kernel.pairs import NOTHING
 from prep.tokenizer.kernel.scan import SPACE
 from prep.tokenizer.kernel.text import character
 from prep.tokenizer.kernel.trie import (
+    END,
     LOCKSTEP_SYMBOLS,
     MOST_WALKS,
     NO_MATCH,
@@ -116,9 +116,9 @@ def _read_word(model: UnigramModel, lattice: Lattice, head: int, text: View, at:
     if at < end:
         is_space = text[at] == SPACE
         if is_space or (model.prefixes_words and character(text, at)[0] != _METASPACE):
-            lattice.symbols[head], lattice.places[head] = _METASPACE, at
+            lattice.symbols[head], lattice.places[head] = trie.symbol_of(model.trie, _METASPACE), at
             size, at = head + 1, at + is_space
-    return trie.read_symbols(lattice, size, text, at, end)
+    return trie.read_symbols(model.trie, lattice, size, text, at, end)
 
 
 @subroutine
@@ -138,7 +138,7 @@ def _extend_paths(model: UnigramModel, lattice: Lattice, first: int, stop: int) 
             length = length_of(match)
             _offer(lattice, position + length, as_float(model.scores[id_of(match)]) + total, match)
             match = trie.shorter(lattice, match)
-        if length != 1 and lattice.symbols[position] != NOTHING:
+        if length != 1 and lattice.symbols[position] != END:
             _offer(lattice, position + 1, model.unknown_score + total, trie.match_of(model.unknown_id, 1))
 
 

@@ -13,8 +13,7 @@ from prep.compiled import Arrays, compiled, inlined, subroutine
 from prep.tokenizer.characters import SYMBOL, delimiter_kinds
 from prep.tokenizer.kernel import trie
 from prep.tokenizer.kernel.cache import Cache
-from prep.tokenizer.kernel.pairs import NOTHING, look_up, pair_key
-from prep.tokenizer.kernel.trie import LOCKSTEP_SYMBOLS, NO_MATCH, Lattice, TokenTrie, id_of, length_of
+from prep.tokenizer.kernel.trie import END, LOCKSTEP_SYMBOLS, NO_MATCH, Lattice, TokenTrie, id_of, length_of
 from prep.tokenizer.kernel.view import View
 from prep.tokenizer.kernel.words import Buffers, WordBatch, WordList, encode_through_cache
 from prep.tokenizer.pipeline import Pipeline, WordPiece
@@ -25,8 +24,8 @@ new_scratch = trie.new_lattice
 
 class WordPieceModel(NamedTuple):
     trie: TokenTrie
-    continuation: View
-    """The code points of `##`."""
+    continuing: int
+    """The base of the node of `##`."""
     most_characters: int
     unknown_id: int
     kinds: View
@@ -42,7 +41,7 @@ def build_tables(pipeline: Pipeline[WordPiece]) -> tuple[Arrays, Int64s]:
         return len(text) <= 1 or not any(kinds[ord(letter)] & SYMBOL for letter in text)
 
     tables = {
-        "continuation": np.array([ord(letter) for letter in model.continuation.decode()], np.uint32),
+        "continuation": np.frombuffer(model.continuation, np.uint8),
         "most_characters": np.array(min(model.most_characters, 1 << 32)),
         "unknown_id": np.array(model.unknown_id),
         **trie.trie_tables(model.vocabulary),
@@ -51,10 +50,10 @@ def build_tables(pipeline: Pipeline[WordPiece]) -> tuple[Arrays, Int64s]:
 
 
 def load_model(tables: Arrays) -> WordPieceModel:
-    limits = int(tables["most_characters"]), int(tables["unknown_id"])
-    return WordPieceModel(
-        trie.load_trie(tables), View(tables["continuation"]), *limits, View(tables["kinds"])
-    )
+    tokens = trie.load_trie(tables)
+    continuing = trie.base_after(tokens, tables["continuation"].tobytes().decode())
+    most_characters, unknown_id = int(tables["most_characters"]), int(tables["unknown_id"])
+    return WordPieceModel(tokens, continuing, most_characters, unknown_id, View(tables["kinds"]))
 
 
 @subroutine
@@ -67,7 +66,7 @@ def _encode(
         while done + group < count and size < LOCKSTEP_SYMBOLS:
             head, end = size, listed.ends[done + group]
             at = trie.after_white(model.kinds, text, listed.starts[done + group], end)
-            size = trie.read_symbols(lattice, head, text, at, end)
+            size = trie.read_symbols(model.trie, lattice, head, text, at, end)
             lattice.chosen[head] = NO_MATCH
             trie.begin_walk(lattice, walks, model.trie.root, head)
             walks += size - 1 - head <= model.most_characters
@@ -84,10 +83,6 @@ def _encode(
 @inlined
 def _choose_tokens(model: WordPieceModel, lattice: Lattice, walks: int) -> None:
     """Find one more token of every word in each turn, and put it in `chosen` at its first character."""
-    continuing = model.trie.root
-    for index in range(model.continuation.size):
-        continuing = look_up(model.trie.edges, pair_key(continuing, model.continuation[index]))
-        continuing = min(continuing, NOTHING)  # No edge leaves NOTHING, and ABSENT is too large for a key.
     while walks:
         trie.find_matches(model.trie, lattice, walks)
         remaining = 0
@@ -96,15 +91,15 @@ def _choose_tokens(model: WordPieceModel, lattice: Lattice, walks: int) -> None:
             match = lattice.matches[lattice.longest[position]]
             lattice.chosen[position] = match
             position += length_of(match)
-            trie.begin_walk(lattice, remaining, continuing, position)
-            remaining += (match != NO_MATCH) & (lattice.symbols[position] != NOTHING)
+            trie.begin_walk(lattice, remaining, model.continuing, position)
+            remaining += (match != NO_MATCH) & (lattice.symbols[position] != END)
         walks = remaining
 
 
 @inlined
 def _read_out(model: WordPieceModel, lattice: Lattice, position: int, ids: View, written: int) -> int:
     first = written
-    while lattice.symbols[position] != NOTHING:
+    while lattice.symbols[position] != END:
         match = lattice.chosen[position]
         if match == NO_MATCH:
             ids[first] = model.unknown_id

@@ -97,7 +97,7 @@ def _scores_as_read(file: bytes) -> NDArray[np.float64]:
 
 
 def wordpiece(model: dict[str, Any], ids: dict[str, int]) -> WordPiece:
-    require(model["unk_token"] in ids, "It has no unknown token.")
+    require(model["unk_token"] and model["unk_token"] in ids, "It has no unknown token.")
     continuation, most_characters = model["continuing_subword_prefix"], model["max_input_chars_per_word"]
     return WordPiece(_by_bytes(ids), continuation.encode(), most_characters, ids[model["unk_token"]])
 
