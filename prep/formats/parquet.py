@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from prep import storage
 from prep.arrays import Flags, Int64s, Tokens, offsets_of, one_array, regroup
 from prep.formats.format import Chunk, Contents, ScannedChunk, ShardFile, ShardShape, TokenFormat, read_range
+from prep.formats.list_writer import ListColumn, ListWriter
 
 TOKENS_IN_A_ROW_GROUP = 1 << 20
 ROW_GROUPS_KEPT = 64
@@ -25,12 +26,6 @@ SCHEMA = pa.schema(
 )
 POSITIONS = pa.field("position_ids", pa.list_(pa.int32()))
 IGNORED_LABEL = -100
-ENCODING = {
-    "use_dictionary": ["input_ids.list.element", "labels.list.element"],
-    "write_statistics": False,
-    "write_batch_size": 1 << 16,
-}
-"""The other columns compress to nothing anyway. BYTE_STREAM_SPLIT is faster, but old readers lack it."""
 
 
 class ParquetRows(TokenFormat):
@@ -62,13 +57,12 @@ class ParquetRows(TokenFormat):
 
     def write(self, sink: storage.Sink, shape: ShardShape, chunks: Iterable[Chunk]) -> None:
         schema = self.schema(shape)
-        with parquet_writer(sink, schema, **ENCODING) as writer:
-            for group in regroup(map(_as_table, chunks), _lengths, TOKENS_IN_A_ROW_GROUP):
-                columns = []
-                for name, values in zip(schema.names, self.values(shape, _as_chunk(group)), strict=True):
-                    counts = list_lengths(group["contents" if name in self.by_document else "ids"])
-                    columns.append(pa.ListArray.from_arrays(offsets_of(counts).astype(np.int32), values))
-                writer.write_table(pa.table(columns, schema))
+        writer = ListWriter(sink, schema)
+        for group in regroup(map(_as_table, chunks), _lengths, TOKENS_IN_A_ROW_GROUP):
+            lengths = (group["contents" if name in self.by_document else "ids"] for name in schema.names)
+            values = self.values(shape, _as_chunk(group))
+            writer.write_row_group(list(map(ListColumn, map(list_lengths, lengths), values)))
+        writer.finish()
 
     def reader(self, file: ShardFile, shape: ShardShape) -> "_ParquetShardReader":
         return _ParquetShardReader(self, file, shape)
@@ -84,7 +78,7 @@ class Parquet(ParquetRows):
         return SCHEMA.append(POSITIONS) if shape.row_fill == "padded" else SCHEMA
 
     def values(self, shape: ShardShape, chunk: Chunk) -> list[NDArray[Any]]:
-        ids, labels = chunk.tokens, labels_of(chunk).astype(np.int64)
+        ids, labels = chunk.tokens, labels_of(chunk)
         if shape.row_fill != "padded" or not chunk.contents:
             return [ids, np.ones(len(ids), np.int8), labels]
         lengths, is_padding = chunk.contents

@@ -1,0 +1,184 @@
+"""Writes a parquet file whose columns are lists of integers, several times as fast as pyarrow does.
+
+pyarrow computes two nesting levels for every token of every column, and looks each value up in a hash table.
+Here no list is null or empty, so the levels follow from the rows' lengths. Ids are small, so an array serves
+as the dictionary. And a column that repeats another, as `labels` may repeat `input_ids`, is compressed once.
+
+The file uses only what every reader knows: dictionaries, version 1 pages, and zstd. The fields of
+the structs have the numbers that parquet.thrift gives them.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from prep import storage
+from prep.arrays import Int64s, offsets_of
+from prep.formats import thrift
+from prep.formats.thrift import I8, I64, Struct, varint
+
+MAGIC = b"PAR1"
+MOST_VALUES_IN_A_PAGE = 1 << 22
+"""A page states its size in 32 bits. Only a row group with a very long document needs a second page."""
+LARGEST_LOOKUP_TABLE = 1 << 22
+
+INT32, INT64 = 1, 2
+OPTIONAL, REPEATED = 1, 2
+LIST, INT_8 = 3, 15
+PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
+ZSTD = 6
+DATA_PAGE, DICTIONARY_PAGE = 0, 2
+IS_PRESENT = 3
+"""The definition level of a value that is not null, in a list that is neither null nor empty."""
+
+
+class ListColumn(NamedTuple):
+    lengths: Int64s
+    """Of each row. None may be 0."""
+    values: NDArray[Any]
+    """Of all rows, end to end. They may have any integer type, but must fit the column's."""
+
+    def equals(self, other: "ListColumn") -> bool:
+        return all(mine is its or np.array_equal(mine, its) for mine, its in zip(self, other, strict=True))
+
+
+class _Page(NamedTuple):
+    header: bytes
+    data: storage.Bytes
+    uncompressed_size: int
+
+
+class ListWriter:
+    def __init__(self, sink: storage.Sink, schema: pa.Schema) -> None:
+        self._sink, self._schema = sink, schema
+        self._position = self._rows = 0
+        self._row_groups: list[thrift.Value] = []
+        self._write(MAGIC)
+
+    def write_row_group(self, columns: Sequence[ListColumn]) -> None:
+        first = _dictionary_and_pages(columns[0])
+        chunks: list[thrift.Value] = []
+        size = 0
+        for field, column in zip(self._schema, columns, strict=True):
+            dictionary, pages = first if column.equals(columns[0]) else _dictionary_and_pages(column)
+            pages = [_dictionary_page(dictionary, field), *pages]
+            chunks.append(self._write_chunk(field, len(column.values), pages))
+            size += _uncompressed_size(pages)
+        rows = len(columns[0].lengths)
+        self._row_groups.append({1: chunks, 2: I64(size), 3: I64(rows)})
+        self._rows += rows
+
+    def finish(self) -> None:
+        root: Struct = {4: "schema", 5: len(self._schema)}
+        nodes: list[thrift.Value] = [root, *(node for field in self._schema for node in _schema_nodes(field))]
+        footer = thrift.encode({1: 1, 2: nodes, 3: I64(self._rows), 4: self._row_groups, 6: "shardmill"})
+        self._write(footer + struct.pack("<I", len(footer)) + MAGIC)
+
+    def _write_chunk(self, field: pa.Field, values: int, pages: Sequence[_Page]) -> Struct:
+        """Write one column of a row group, and return its description."""
+        starts = []
+        for page in pages:
+            starts.append(I64(self._position))
+            self._write(page.header)
+            self._write(page.data)
+        described: Struct = {
+            1: _stored_type(field),
+            2: [PLAIN, RLE, RLE_DICTIONARY],
+            3: [field.name, "list", "element"],
+            4: ZSTD,
+            5: I64(values),
+            6: I64(_uncompressed_size(pages)),
+            7: I64(self._position - starts[0]),
+            9: starts[1],
+            11: starts[0],
+        }
+        return {2: I64(0), 3: described}
+
+    def _write(self, data: storage.Bytes) -> None:
+        self._sink.write(data)
+        self._position += len(data)
+
+
+def _stored_type(field: pa.Field) -> int:
+    return {pa.int8(): INT32, pa.int32(): INT32, pa.int64(): INT64}[field.type.value_type]
+
+
+def _schema_nodes(field: pa.Field) -> list[Struct]:
+    """A list is three nested fields. Old readers look at field 6 for a type's meaning, and new ones at 10."""
+    element: Struct = {1: _stored_type(field), 3: OPTIONAL, 4: "element"}
+    if field.type.value_type == pa.int8():
+        element |= {6: INT_8, 10: {10: {1: I8(8), 2: True}}}
+    return [{3: OPTIONAL, 4: field.name, 5: 1, 6: LIST, 10: {3: {}}}, {3: REPEATED, 4: "list", 5: 1}, element]
+
+
+def _dictionary_and_pages(column: ListColumn) -> tuple[NDArray[Any], list[_Page]]:
+    assert column.lengths.all(), "an empty list would need another definition level"
+    dictionary, indices = _dictionary_encode(column.values)
+    return dictionary, list(_data_pages(indices, offsets_of(column.lengths), len(dictionary)))
+
+
+def _dictionary_encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the distinct values in order, and each value's index among them, in the fewest whole bytes."""
+    low, high = int(values.min()), int(values.max())
+    if high - low <= 1:  # As in an attention mask.
+        return np.arange(low, high + 1), (values != low).view(np.uint8)
+    if high - low > LARGEST_LOOKUP_TABLE:
+        dictionary, indices = np.unique(values, return_inverse=True)
+        return dictionary, indices.astype(np.min_scalar_type(len(dictionary) - 1))
+    places, is_used = np.subtract(values, low, dtype=np.intp), np.zeros(high - low + 1, np.bool_)
+    is_used[places] = True
+    dictionary = np.flatnonzero(is_used) + low
+    index_of = (np.cumsum(is_used) - 1).astype(np.min_scalar_type(len(dictionary) - 1))
+    return dictionary, index_of.take(places)
+
+
+def _data_pages(indices: NDArray[Any], row_starts: Int64s, distinct: int) -> Iterator[_Page]:
+    """Whole bytes for an index waste some bits, but zstd finds more in them than in packed bits."""
+    for start in range(0, len(indices), MOST_VALUES_IN_A_PAGE):
+        own = indices[start : start + MOST_VALUES_IN_A_PAGE]
+        count, eights = len(own), -(-len(own) // 8)
+        continues_row = np.ones(count, np.bool_)  # The repetition levels.
+        continues_row[row_starts[slice(*np.searchsorted(row_starts, [start, start + count]))] - start] = False
+        repetitions = _packed_run(eights) + np.packbits(continues_row, bitorder="little").tobytes()
+        levels = b"".join(map(_with_size, (repetitions, _repeated_run(count, IS_PRESENT))))
+        if distinct == 1:
+            values: list[storage.Bytes] = [bytes([1]), _repeated_run(count, 0)]
+        else:
+            little_endian = own.astype(own.dtype.newbyteorder("<"), copy=False).view(np.uint8).data
+            padding = bytes((8 * eights - count) * own.itemsize)
+            values = [bytes([8 * own.itemsize]), _packed_run(eights), little_endian, padding]
+        yield _page(
+            DATA_PAGE, {5: {1: count, 2: RLE_DICTIONARY, 3: RLE, 4: RLE}}, b"".join([levels, *values])
+        )
+
+
+def _dictionary_page(dictionary: NDArray[Any], field: pa.Field) -> _Page:
+    data = dictionary.astype("<i4" if _stored_type(field) == INT32 else "<i8").tobytes()
+    return _page(DICTIONARY_PAGE, {7: {1: len(dictionary), 2: PLAIN}}, data)
+
+
+def _page(kind: int, details: Struct, data: bytes) -> _Page:
+    compressed = memoryview(pa.Codec("zstd", compression_level=1).compress(data)).cast("B")
+    return _Page(thrift.encode({1: kind, 2: len(data), 3: len(compressed), **details}), compressed, len(data))
+
+
+def _uncompressed_size(pages: Sequence[_Page]) -> int:
+    return sum(len(page.header) + page.uncompressed_size for page in pages)
+
+
+def _repeated_run(count: int, value: int) -> bytes:
+    """Levels and indices are stored in runs. This one repeats a value of at most eight bits."""
+    return varint(count << 1) + bytes([value])
+
+
+def _packed_run(eights: int) -> bytes:
+    """The header of a run that lists eight times so many values."""
+    return varint(eights << 1 | 1)
+
+
+def _with_size(data: bytes) -> bytes:
+    return struct.pack("<I", len(data)) + data
