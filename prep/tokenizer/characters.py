@@ -30,7 +30,7 @@ LOWER = 64
 # The flags of `deepseek_kinds` and `delimiter_kinds`, which have none for case.
 SYMBOL = 32
 """Punctuation too."""
-CJK = 128
+CJK = 64
 
 
 def character_kinds(library: str, *, digits: bool) -> NDArray[np.uint8]:
@@ -52,6 +52,11 @@ def deepseek_kinds() -> NDArray[np.uint8]:
         return kinds
 
     return cached_arrays(__name__, "tokenizers", "deepseek", lambda: {"kinds": find()})["kinds"]
+
+
+def kinds_with_marks_as_letters(library: str) -> NDArray[np.uint8]:
+    kinds = character_kinds(library, digits=False)
+    return np.where(kinds == OTHER | UPPER | LOWER, np.uint8(LETTER), kinds)
 
 
 def delimiter_kinds(rule: str) -> NDArray[np.uint8]:

@@ -83,6 +83,24 @@ def newlines(window: WindowMasks) -> int:
 
 
 @inlined
+def number_starts(window: WindowMasks) -> tuple[int, int]:
+    """Numbers go in threes. A fourth digit, as in a year, is common enough to be decided here."""
+    number = window.number
+    ascii_digit = number & ~window.multibyte
+    after_three = number & number << 1 & number << 2 & number << 3
+    fourth = after_three & ascii_digit << 1 & ascii_digit << 2 & ascii_digit << 3 & ~(number << 4)
+    return number & ~(number << 1) | fourth, after_three & ~fourth
+
+
+@inlined
+def runs_from(firsts: int, path: int) -> int:
+    """Return the runs of `path` that begin at a byte of `firsts`, but not the window's last two bytes."""
+    path &= (1 << 62) - 1
+    runs: int = path & ~(path + (firsts & path))  # The sum carries through each such run, and clears it.
+    return runs
+
+
+@inlined
 def leading_to(goal: int, path: int) -> int:
     """Return the bytes of `path` from which a run of at most 32 `path` bytes leads to a byte of `goal`."""
     reached: int = path & shift_down(goal, 1)

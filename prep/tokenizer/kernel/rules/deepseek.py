@@ -9,8 +9,8 @@ Some characters, such as control codes, match no clause. A run of them is a word
 from prep.compiled import compiled, inlined
 from prep.tokenizer.characters import CJK, LETTER, NUMBER, OTHER, SYMBOL, WHITE
 from prep.tokenizer.kernel.intrinsics import between, equal
-from prep.tokenizer.kernel.rules import clauses, llama3
-from prep.tokenizer.kernel.scan import RETURN, SPACE, TAB, Scan, WindowMasks, mark_segments, peek
+from prep.tokenizer.kernel.rules import clauses
+from prep.tokenizer.kernel.scan import SPACE, Scan, WindowMasks, mark_segments, peek
 from prep.tokenizer.kernel.view import View
 
 _DELETE, _LOWER_CASE, _A, _Z = 0x7F, 0x20, ord("a"), ord("z")
@@ -76,12 +76,26 @@ def _unmatched_end(scan: Scan, at: int, end: int, piece: int) -> int:
 
 @inlined
 def starts(window: WindowMasks) -> tuple[int, int]:
-    """In printable ASCII it differs from Llama 3's rule only in contractions, and before a number."""
-    sure, doubts = llama3.starts(window)
-    data, white = window.bytes, window.white
-    codes = between(data, 0, TAB - 1) | between(data, RETURN + 1, SPACE - 1) | equal(data, _DELETE)
-    rare = window.multibyte | codes & window.inside
-    return sure, doubts | rare >> 1 | rare | rare << 1 | rare << 2 | white & white << 1 & window.number >> 1
+    data, multibyte, letter, white = window.bytes, window.multibyte, window.letter, window.white
+    # SYMBOL and CJK have the bits that other rules use for case.
+    cjk, ascii_symbol = window.lower & multibyte, window.other & between(data, SPACE + 1, _DELETE - 1)
+    symbol, ascii_letter = window.upper & multibyte | ascii_symbol, letter & ~multibyte
+    newline = clauses.newlines(window)
+    gap = white & ~newline
+    pieces = (cjk ^ cjk << 1 | window.number << 1 & ~window.number) & window.inside
+
+    symbols = symbol & (pieces | ~((symbol | equal(data, SPACE) & white) << 1))
+    letters = letter & ~((letter | gap) << 1) & ~(ascii_letter & (symbols & ascii_symbol) << 1)
+    blanks = white & ~(white << 1) & ~(newline & symbol << 1) | gap & ((letter | window.other) & ~cjk) >> 1
+    indent = gap & newline << 1
+    last_indent = indent & clauses.leading_to(window.inside & ~white, gap)
+    numbers, number_doubts = clauses.number_starts(window)
+
+    # After a symbol, a word takes only ASCII letters. The window may not show the symbol.
+    cut_short = letter & multibyte & clauses.runs_from(ascii_symbol << 1 | 1, ascii_letter) << 1
+    unmatched = window.other & ~symbol
+    doubts = cut_short | unmatched | unmatched << 1 | indent & ~last_indent | white & multibyte
+    return pieces | symbols | letters | blanks | last_indent | numbers, doubts | number_doubts
 
 
 @compiled

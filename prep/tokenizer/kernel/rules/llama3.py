@@ -44,13 +44,10 @@ def starts(window: WindowMasks) -> tuple[int, int]:
     # White space runs up to its last newline, so an indent begins a word if no other newline follows.
     indent = gap & newline << 1
     last_indent = indent & clauses.leading_to(non_white, gap)
-    # Numbers go in threes. A fourth digit, as in a year, is common enough to be decided here.
-    ascii_digit = number & ~window.multibyte
-    after_three = number & number << 1 & number << 2 & number << 3
-    fourth = after_three & ascii_digit << 1 & ascii_digit << 2 & ascii_digit << 3 & ~(number << 4)
+    numbers, number_doubts = clauses.number_starts(window)
 
-    sure = punctuation | letters | blanks | last_indent | number & ~(number << 1) | fourth
-    doubts = clauses.contraction_doubts(window) | indent & ~last_indent | after_three & ~fourth
+    sure = punctuation | letters | blanks | last_indent | numbers
+    doubts = clauses.contraction_doubts(window) | indent & ~last_indent | number_doubts
     # Before a character of four bytes, the window may not show where the word began.
     return sure, doubts | white & window.multibyte | letter & (other & rest & rest << 1 & rest << 2) << 1
 

@@ -13,6 +13,9 @@ from prep.tokenizer.kernel.rules import clauses, llama3
 from prep.tokenizer.kernel.scan import Scan, WindowMasks, mark_segments, peek, skip
 from prep.tokenizer.kernel.view import View
 
+_KNOWN_BYTES = -1 << 3
+"""A window's first three bytes may belong to a character that began outside it."""
+
 
 @inlined
 def word_end(scan: Scan, at: int, end: int) -> int:
@@ -50,6 +53,7 @@ def _letters_end(scan: Scan, at: int, end: int) -> int:
 
 @inlined
 def starts(window: WindowMasks) -> tuple[int, int]:
+    window = _with_marks_as_letters(window)
     sure, doubts = llama3.starts(window)
     upper, lower, other = window.upper, window.lower, window.other
     rise = upper & ~lower & (lower & ~upper) << 1
@@ -59,7 +63,18 @@ def starts(window: WindowMasks) -> tuple[int, int]:
     slash = equal(window.bytes, clauses.SLASH) & other
     tail = slash & clauses.newlines(window) << 1 | other & ~slash & slash << 1
     doubts |= mark | mark << 1 | mark << 2 | tail | tail << 1 | clauses.contraction_doubts(window) >> 1
-    return sure | rise, doubts | window.letter & (other & window.multibyte) << 1
+    # Those also decide whether letters take a multi-byte character as their prefix.
+    near = mark << 3 | mark << 4 | tail << 2 | tail << 3
+    return sure | rise, doubts | near & window.letter & (other & window.multibyte) << 1
+
+
+@inlined
+def _with_marks_as_letters(window: WindowMasks) -> WindowMasks:
+    """Marks that follow a letter, as in most words of Hindi or Thai, are just letters with no case."""
+    data, inside, multibyte, first, letter, number, white, other, digit, upper, lower = window
+    marks = clauses.runs_from((letter & _KNOWN_BYTES) << 1, other & lower)
+    letter, other = letter | marks, other & ~marks
+    return WindowMasks(data, inside, multibyte, first, letter, number, white, other, digit, upper, lower)
 
 
 @compiled
