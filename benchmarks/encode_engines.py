@@ -98,11 +98,12 @@ def tokenizers(file):
 def tiktoken(file):
     from tiktoken import Encoding
 
-    from prep.tokenizer.pipeline import PATTERNS, recognise
+    from prep.tokenizer.pipeline import PATTERNS
+    from prep.tokenizer.recognition.definition import recognise_bpe
     from prep.tokenizer.spec import Definition
 
-    pipeline = recognise(Definition("tokenizers", file.read_bytes()))
-    pattern, ranks = PATTERNS[pipeline.rule][-1], dict(pipeline.vocabulary)
+    pipeline = recognise_bpe(Definition("tokenizers", file.read_bytes()))
+    pattern, ranks = PATTERNS[pipeline.rule][-1], dict(pipeline.model.vocabulary)
     specials = {token.content: token.id for token in pipeline.added}
     encoding = Encoding(file.stem, pat_str=pattern, mergeable_ranks=ranks, special_tokens=specials)
     encode = functools.partial(encoding.encode_to_numpy, allowed_special="all", disallowed_special=())

@@ -35,6 +35,10 @@ BOUNDARY_RULES = {
 }
 """By the name of a pipeline's split rule."""
 
+_NO_MASK = {
+    "sentencepiece": "It merges characters as SentencePiece does, not bytes.",
+    "regex": "It splits text in a way that has no rule, and no mask is proven correct for that.",
+}
 _GPT2_TOKENS = 50_256
 _GPT2_SHA256 = "1a1a310ff4f2949050b8e1d16126768db9bfa2626111c9c413f5a4c4d7baf4fb"
 
@@ -64,10 +68,8 @@ def recognise_family(definition: Definition) -> Model | Pipeline[Bpe]:
     else:
         if pipeline.rule in BOUNDARY_RULES:
             return pipeline
-        reason = (
-            "It merges characters as SentencePiece does, not bytes."
-            if pipeline.rule == "sentencepiece"
-            else f"It splits text as {pipeline.rule} does, and no mask is proven correct for that."
+        reason = _NO_MASK.get(
+            pipeline.rule, f"It splits text as {pipeline.rule} does, and no mask is proven correct for that."
         )
     raise UserError(
         f"This tokenizer has no canonical mask. {reason} Set mask.enabled=false, or use forgebpe or a "

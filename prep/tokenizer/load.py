@@ -18,6 +18,11 @@ class EnginePlan:
     name: Literal["kernel", "reference"]
     reason: str | None = None
     """Why the kernel does not support this tokenizer, as a sentence."""
+    splits_by_regex: bool = False
+    """Whether the kernel has no split rule for this tokenizer, and runs its regular expressions instead."""
+
+    def __str__(self) -> str:
+        return f"the {self.name}" + (", split by its regex engine" if self.splits_by_regex else "")
 
 
 def prepare_engine(
@@ -33,7 +38,7 @@ def prepare_engine(
         reference()
         return EnginePlan("reference")
     try:
-        kernel, added_tokens = _kernel(definition, reference)
+        kernel, added_tokens, splits_by_regex = _kernel(definition, reference)
     except Unrecognised as reason:
         reference()
         return EnginePlan("reference", str(reason))
@@ -44,7 +49,7 @@ def prepare_engine(
         from prep.tokenizer.abridged import load_index  # It imports numba, which is slow.
 
         load_index(definition)
-    return EnginePlan("kernel")
+    return EnginePlan("kernel", splits_by_regex=splits_by_regex)
 
 
 def load_engine(definition: Definition, plan: EnginePlan) -> Engine:
@@ -55,18 +60,18 @@ def load_engine(definition: Definition, plan: EnginePlan) -> Engine:
     return GuardedEngine(_kernel(definition, reference)[0], reference, definition)
 
 
-def _kernel(definition: Definition, reference: Callable[[], Engine]) -> tuple[Engine, list[str]]:
-    """Return the fast engine and the added tokens' text."""
+def _kernel(definition: Definition, reference: Callable[[], Engine]) -> tuple[Engine, list[str], bool]:
+    """Return the fast engine, the added tokens' text, and whether it splits by regular expressions."""
     if definition.kind == "forgebpe":
         from prep.tokenizer.forgebpe.encoder import ForgeEngine
         from prep.tokenizer.forgebpe.model import from_definition
 
-        return ForgeEngine(definition), list(from_definition(definition)[1])
+        return ForgeEngine(definition), list(from_definition(definition)[1]), False
     from prep.tokenizer.kernel.engine import KernelEngine
     from prep.tokenizer.kernel.tables import load_tables
 
     tables = load_tables(definition)
-    return KernelEngine(tables, reference), tables["added"].tolist()
+    return KernelEngine(tables, reference), tables["added"].tolist(), str(tables["rule"]) == "regex"
 
 
 def _lazy_reference(definition: Definition) -> Callable[[], Engine]:

@@ -20,6 +20,9 @@ PATTERNS = {
     ),
     "llama3": (_CONTRACTION + "|" + _PREFIX + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _WHITE,),
     "qwen": (_CONTRACTION + "|" + _PREFIX + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + _WHITE,),
+    "qwen3_5": (
+        _CONTRACTION + "|" + _PREFIX + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|" + _WHITE,
+    ),
     "cl100k": (
         r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
         r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
@@ -45,6 +48,8 @@ DEEPSEEK_PATTERNS = (
 """Each splits the pieces that the one before has made."""
 
 RULE_OF_PATTERN = {pattern: rule for rule, forms in PATTERNS.items() for pattern in forms}
+
+NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
 
 METASPACE = "\u2581"
 """The character that SentencePiece writes for a space."""
@@ -79,6 +84,14 @@ class Bpe:
     whole_words: bool
     """Whether a word that is in the vocabulary is that token, whatever the merges say."""
     unknown_id: int | None = None
+    by_character: bool = False
+    """Whether a word starts from its characters rather than from its bytes."""
+    word_end: bytes = b""
+    """A marker that goes before the last character of each word. See `recognition.markers`."""
+    unknown: bytes | None = None
+    """The marker that replaces a character with no token. It is None if the model falls back to bytes."""
+    fuses_unknown: bool = False
+    """Whether a run of such characters gets one marker."""
 
 
 @dataclass(frozen=True)
@@ -107,10 +120,10 @@ ModelT = TypeVar("ModelT", bound=Bpe | Unigram | WordPiece, covariant=True)
 @dataclass(frozen=True)
 class Pipeline(Generic[ModelT]):
     rule: str
-    """How text is split into words: a key of PATTERNS, "starcoder", "deepseek" or "sentencepiece".
+    """How text is split into words: a key of PATTERNS, "starcoder", "deepseek", "sentencepiece" or "regex".
 
-    "starcoder" isolates each digit, then splits as "gpt2" does. "sentencepiece" does not split, reads a space
-    as METASPACE, and starts from characters; all others start from bytes. Those are BPE's rules.
+    "starcoder" isolates each digit, then splits as "gpt2" does. "sentencepiece" does not split, and reads a
+    space as METASPACE. "regex" runs `splitters`, whatever they are. Those are BPE's rules.
     Unigram's are "metaspace" and "whitespace", and WordPiece's is "bert".
     """
     model: ModelT
@@ -124,6 +137,8 @@ class Pipeline(Generic[ModelT]):
     """
     replaces_spaces: bool = False
     """Whether it is the normalizer that writes METASPACE, so that `normalized` added tokens see it."""
+    splitters: tuple[Step, ...] = field(default=(), repr=False)
+    """The pre-tokenizer's steps, for the rule "regex"."""
 
 
 def require(condition: object, otherwise: str) -> None:

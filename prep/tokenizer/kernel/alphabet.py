@@ -51,14 +51,17 @@ def build_alphabet(pipeline: Pipeline[Bpe]) -> Arrays:
     byte_ids = np.array([ids.get(bytes([byte]), NOTHING) for byte in range(256)], np.uint32)
     short = {token.decode(): token for token in ids if 1 < len(token) <= 4 and is_utf8(token)}
     multibyte = {ord(letter): token for letter, token in short.items() if len(letter) == 1}
-    if pipeline.rule == "sentencepiece":
+    if pipeline.model.by_character:
         for byte in np.flatnonzero(byte_ids == NOTHING).tolist():
             byte_ids[byte] = ids.get(b"<0x%02X>" % byte, NOTHING)
-        byte_ids[ord(" ")] = ids[METASPACE.encode()]
+        if pipeline.rule == "sentencepiece":
+            byte_ids[ord(" ")] = ids[METASPACE.encode()]
         entries = {code_point: ids[token] for code_point, token in multibyte.items()}
         crossings = np.zeros((256, 256), np.uint32)
     else:
-        entries = _merged_characters(pipeline, multibyte, byte_ids.tolist())
+        entries = (
+            {} if _cuts_characters(pipeline) else _merged_characters(pipeline, multibyte, byte_ids.tolist())
+        )
         crossings = _crossings(pipeline, byte_ids)
     characters = np.full(max(entries, default=0) + 2, _NEVER, np.int64)
     characters[list(entries)] = list(entries.values())
@@ -70,6 +73,12 @@ def build_alphabet(pipeline: Pipeline[Bpe]) -> Arrays:
         "characters": characters,
         "crossings": crossings.ravel(),
     }
+
+
+def _cuts_characters(pipeline: Pipeline[Bpe]) -> bool:
+    """A step after ByteLevel may end a word within a character, and a marker goes before its last byte."""
+    kinds = [step["type"] for step in pipeline.splitters]
+    return "ByteLevel" in kinds[:-1] or bool(pipeline.model.word_end)
 
 
 def _ranks_among(pipeline: Pipeline[Bpe], ids: list[int]) -> dict[tuple[int, int], tuple[int, int]]:

@@ -12,9 +12,7 @@ from prep.tokenizer.kernel.alphabet import build_alphabet
 from prep.tokenizer.kernel.cache import MOST_PINNED_BYTES, MOST_PINNED_WORDS, SHORT_WORD
 from prep.tokenizer.kernel.pairs import ABSENT, NOTHING, pair_tables
 from prep.tokenizer.kernel.text import is_utf8
-from prep.tokenizer.pipeline import METASPACE, Bpe, Pipeline, require
-
-_NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+from prep.tokenizer.pipeline import METASPACE, NEVER_IN_UTF8, Bpe, Pipeline, require
 
 
 def build_tables(pipeline: Pipeline[Bpe]) -> tuple[Arrays, Int64s]:
@@ -29,12 +27,12 @@ def build_tables(pipeline: Pipeline[Bpe]) -> tuple[Arrays, Int64s]:
     reachable = [made, byte_ids, alphabet["characters"] & NOTHING]
     if pipeline.model.whole_words:
         reachable.append(list(pipeline.model.vocabulary.values()))
-    lost = [byte for byte in range(256) if byte_ids[byte] == NOTHING and byte not in _NEVER_IN_UTF8]
+    lost = [byte for byte in range(256) if byte_ids[byte] == NOTHING and byte not in NEVER_IN_UTF8]
     tables = {
         "whole_words": np.array(pipeline.model.whole_words),
         "merged": merged,
         "sizes": _sizes(pipeline, byte_ids),
-        "lost_bytes": np.array(lost, np.uint8),
+        "lost_bytes": np.array([] if pipeline.model.by_character else lost, np.uint8),
         **pair_tables("ranks", np.column_stack([left, right, ranks])),
         **alphabet,
         **_joinable(pipeline),
@@ -114,7 +112,7 @@ def _without_unused_merges(pipeline: Pipeline[Bpe]) -> Pipeline[Bpe]:
 def _initial_symbols(pipeline: Pipeline[Bpe]) -> tuple[Int64s, Int64s]:
     """Return the initial symbols of all tokens, end to end, and how many each token has."""
     ids, tokens = pipeline.model.vocabulary, [token for token in pipeline.model.vocabulary if token]
-    if pipeline.rule == "sentencepiece":
+    if pipeline.model.by_character:
         texts = [token.decode() for token in tokens]
         units = np.frombuffer("".join(texts).encode("utf-32-le"), "<u4")
         alphabet, numbers = np.unique(units, return_inverse=True)

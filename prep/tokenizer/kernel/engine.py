@@ -31,6 +31,7 @@ from prep.tokenizer.kernel.loss import loss_mask
 from prep.tokenizer.kernel.normalize import NormalizingPass, add_prefix
 from prep.tokenizer.kernel.pairs import load_pairs
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
+from prep.tokenizer.kernel.splitting.splitter import Splitter, mark_pieces
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
 from prep.tokenizer.kernel.view import View
 from prep.tokenizer.kernel.words import COPY_LANES, WordBatch, new_buffers
@@ -49,8 +50,10 @@ class KernelEngine:
         """`reference` gives the engine for the rare document that the kernel cannot decide."""
         self._reference = reference
         rule = str(tables["rule"])
-        self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{rule}").mark_words
-        self._reads_metaspace = rule in ("sentencepiece", "metaspace")
+        self._splitter = Splitter(tables) if rule == "regex" else None
+        if not self._splitter:
+            self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{rule}").mark_words
+        self._reads_metaspace = rule in ("sentencepiece", "metaspace", "regex")
         self._prefix = cast(Prefix, str(tables["prefix"]))
         self._kinds = View(tables["kinds"])
         self._normalize = NormalizingPass(orjson.loads(tables["normalizers"].tobytes()))
@@ -70,7 +73,8 @@ class KernelEngine:
     def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
         undecided = np.zeros(len(texts), np.bool_)
         segments = self._segment(SegmentedText.of_documents(*joined_text(texts)), control, undecided)
-        tokens, offsets = self._encode_words(segments, self._find_words(segments))
+        segments, bitmap = self._split(segments, undecided)
+        tokens, offsets = self._encode_words(segments, bitmap)
         lengths = np.diff(offsets[np.searchsorted(segments.bounds, segments.documents)])
         encoded = Encoded(tokens, lengths)
         if undecided.any():
@@ -84,7 +88,8 @@ class KernelEngine:
         segments = SegmentedText.of_documents(markup.text, markup.offsets)
         segments = replace(segments, literal=markup.literal, trained=markup.trained)
         segments = self._segment(segments, True, undecided)
-        tokens, offsets = self._encode_words(segments, self._find_words(segments))
+        segments, bitmap = self._split(segments, undecided)
+        tokens, offsets = self._encode_words(segments, bitmap)
         ends = offsets[np.searchsorted(segments.bounds, segments.documents)]
         if self._forgeable_ids:  # The model itself may have made a control id. The reference counts those.
             from_model = tokens.copy()
@@ -116,8 +121,15 @@ class KernelEngine:
         undecided[list(segments.blurred)] = True
         return segments
 
+    def _split(self, segments: SegmentedText, undecided: NDArray[np.bool_]) -> tuple[SegmentedText, UInt8s]:
+        """Pass 3: return the text for the model, and a bit for each of its bytes, set where a word begins."""
+        if not self._splitter:
+            return segments, self._find_words(segments)
+        segments, words = self._splitter.split(segments)
+        undecided[list(segments.blurred)] = True
+        return segments, mark_pieces(segments, words, _new_bitmap(len(segments.text)))
+
     def _find_words(self, segments: SegmentedText) -> UInt8s:
-        """Pass 3: return a bit for each byte, set where a word begins."""
         bitmap = _new_bitmap(len(segments.text))
         scan = Scan(View(segments.text), self._kinds, View(np.zeros(WINDOW_KINDS, np.uint8)), *self._joinable)
         self._mark_words(scan, View(segments.bounds), View(segments.ids), View(bitmap))

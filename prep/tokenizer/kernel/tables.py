@@ -9,11 +9,17 @@ from numpy.typing import NDArray
 
 from prep.arrays import Int64s
 from prep.compiled import Arrays, cached_arrays
-from prep.tokenizer.characters import character_kinds, deepseek_kinds, delimiter_kinds
+from prep.tokenizer.characters import (
+    character_kinds,
+    deepseek_kinds,
+    delimiter_kinds,
+    kinds_with_marks_as_letters,
+)
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.kernel import bpe_tables, unigram, wordpiece
 from prep.tokenizer.kernel.added import build_trie
 from prep.tokenizer.kernel.pairs import NOTHING, pair_tables
+from prep.tokenizer.kernel.splitting.splitter import build_splitter
 from prep.tokenizer.normalizers import library_normalizer
 from prep.tokenizer.pipeline import METASPACE, AddedToken, Bpe, Pipeline, Unigram, Unrecognised, WordPiece
 from prep.tokenizer.recognition.definition import recognise
@@ -62,6 +68,7 @@ def _build(pipeline: Pipeline[Any], library: str) -> Arrays:
         "added": np.array([token.content for token in pipeline.added], np.str_),
         **_trie("raw", pipeline, control, normalized=False),
         **_trie("normalized", pipeline, control, normalized=True),
+        **(build_splitter(pipeline, library) if pipeline.rule == "regex" else {}),
         **_optional_tables(),
         **model_tables,
     }
@@ -88,6 +95,8 @@ def _check_sizes(pipeline: Pipeline[Any]) -> None:
 
 
 def _kinds(rule: str, library: str) -> NDArray[np.uint8]:
+    if rule == "qwen3_5":
+        return kinds_with_marks_as_letters(library)
     if rule in ("metaspace", "whitespace", "bert"):
         return delimiter_kinds(rule)
     return deepseek_kinds() if rule == "deepseek" else character_kinds(library, digits=rule == "starcoder")

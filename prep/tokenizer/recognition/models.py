@@ -1,5 +1,6 @@
 """From the `model` of a tokenizer.json to plain data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import orjson
 from numpy.typing import NDArray
 
 from prep.tokenizer.byte_level import token_bytes
-from prep.tokenizer.pipeline import METASPACE, Bpe, Unigram, Unrecognised, WordPiece, require
+from prep.tokenizer.pipeline import METASPACE, NEVER_IN_UTF8, Bpe, Unigram, Unrecognised, WordPiece, require
+from prep.tokenizer.recognition.markers import with_unknown_marker, with_word_end_marker
 
 _LARGEST_SCORE = 1e5
 
@@ -30,27 +32,37 @@ def token_ids(model: dict[str, Any]) -> dict[str, int]:
 def byte_level_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
     vocabulary = {data: id_ for token, id_ in ids.items() if (data := token_bytes(token))}
     if model.get("unk_token") is not None or model.get("byte_fallback"):
-        whole = all(bytes([byte]) in vocabulary for byte in range(256))
+        whole = all(bytes([byte]) in vocabulary for byte in set(range(256)) - NEVER_IN_UTF8)
         require(whole, "It gives some bytes the unknown token.")
-    return _bpe(model, ids, vocabulary)
+    bpe, suffix = _bpe(model, ids, vocabulary), model.get("end_of_word_suffix")
+    if not suffix:
+        return bpe
+    require(token_bytes(suffix) == suffix.encode(), "Its end_of_word_suffix is not printable ASCII.")
+    return with_word_end_marker(bpe, suffix.encode())
 
 
-def sentencepiece_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
-    require(not model.get("ignore_merges"), "It sets ignore_merges, but does not split text into words.")
-    require(METASPACE in ids, "It has no token for a space.")
-    require(model.get("byte_fallback"), "It has no byte fallback.")
+def character_bpe(model: dict[str, Any], ids: dict[str, int]) -> Bpe:
+    bpe, suffix = (
+        replace(_bpe(model, ids, _by_bytes(ids)), by_character=True),
+        model.get("end_of_word_suffix"),
+    )
     fallbacks = [ids.get(f"<0x{byte:02X}>") for byte in range(256)]
-    covered = all(id_ is not None or (byte < 0x80 and chr(byte) in ids) for byte, id_ in enumerate(fallbacks))
-    require(covered, "It has no fallback for some bytes.")
-    bpe = _bpe(model, ids, _by_bytes(ids))
-    merged = np.isin(bpe.merges[:, :2], [id_ for id_ in fallbacks if id_ is not None])
-    require(not merged.any(), "It merges its fallback bytes.")
-    return bpe
+    if model.get("byte_fallback") and any(id_ is not None for id_ in fallbacks):
+        covered = (
+            id_ is not None or (byte < 0x80 and chr(byte) in ids) for byte, id_ in enumerate(fallbacks)
+        )
+        require(all(covered), "It has no fallback for some bytes.")
+        merged = np.isin(bpe.merges[:, :2], [id_ for id_ in fallbacks if id_ is not None])
+        require(not merged.any(), "It merges its fallback bytes.")
+        require(not suffix, "It has both byte fallback and an end_of_word_suffix.")
+        return bpe
+    require(model.get("unk_token") in (None, *ids), "Its unknown token is not in its vocabulary.")
+    bpe = with_unknown_marker(bpe, fuses=bool(model.get("fuse_unk")))
+    return with_word_end_marker(bpe, suffix.encode()) if suffix else bpe
 
 
 def _bpe(model: Any, ids: dict[str, int], vocabulary: dict[bytes, int]) -> Bpe:
-    for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
-        require(not model.get(affix), f"Its model has a {affix}.")
+    require(not model.get("continuing_subword_prefix"), "Its model has a continuing_subword_prefix.")
     merges, whole_words = _merges(model["merges"], ids), bool(model.get("ignore_merges"))
     return Bpe(vocabulary, merges, whole_words, ids.get(model.get("unk_token")))
 

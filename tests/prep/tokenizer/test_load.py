@@ -6,16 +6,19 @@ import sys
 import pytest
 from tokenizers import Tokenizer
 
-from prep.errors import UserError
+from prep.errors import JobError, UserError
+from prep.tokenizer.engine import Mismatch
+from prep.tokenizer.kernel.splitting import splitter
 from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
-from prep.tokenizer.pipeline import PATTERNS, Unrecognised
-from tests.prep.tokenizer.kernel.engines import as_texts, by_document
+from prep.tokenizer.pipeline import Unrecognised
+from tests.prep.tokenizer.kernel.engines import Engines, as_texts, by_document
 from tests.prep.tokenizer.kernel.toys import (
     PIECE_SHAPES,
     SHAPES,
     as_definition,
     metaspace,
+    regex_shapes,
     split,
     toy,
     toy_json,
@@ -25,13 +28,15 @@ from tests.support.material import ROOT
 DOCUMENTS = ["The miller's 1234 sacks.", "", " \u98a8\u8eca\n"]
 NO_ADDED = {"added_tokens": []}
 CHANGES = {
-    "a pattern that has no rule": ("llama3", {"pre_tokenizer": split(r"\w+|\W")}, {}),
-    "tiktoken's pattern": ("llama3", {"pre_tokenizer": split(PATTERNS["cl100k"][0])}, {}),
-    "in a way that has no rule": ("qwen", {"pre_tokenizer": split(PATTERNS["qwen"][0], "Contiguous")}, {}),
-    "end_of_word_suffix": ("gpt2", {}, {"end_of_word_suffix": "</w>"}),
-    "splits with Metaspace": ("metaspace first", {"pre_tokenizer": metaspace("first") | {"split": True}}, {}),
-    "no byte fallback": ("llama2", {}, {"byte_fallback": False}),
-    "ignore_merges": ("gemma", {}, {"ignore_merges": True}),
+    "cannot run its split pattern": ("llama3", {"pre_tokenizer": split(r"(\w)\1*")}, {}),
+    "splits text with UnicodeScripts": ("llama2", {"pre_tokenizer": {"type": "UnicodeScripts"}}, {}),
+    "continuing_subword_prefix": ("gpt1", {}, {"continuing_subword_prefix": "##", "merges": []}),
+    "no token for some bytes at the end": (
+        "gpt2",
+        {},
+        {"end_of_word_suffix": "</w>", "ignore_merges": False},
+    ),
+    "ignore_merges": ("falcon", {}, {"ignore_merges": True}),
     "no rule for Unigram": ("t5", {"pre_tokenizer": metaspace("always")}, {}),
     "no rule for WordPiece": ("bert", {"pre_tokenizer": {"type": "Whitespace"}}, {}),
     "no token for a space": ("t5", NO_ADDED, {"vocab": [["<unk>", 0]], "unk_id": 0}),
@@ -79,6 +84,28 @@ def test_a_document_that_the_reference_refuses_is_quoted():
 @pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
 def test_each_known_shape_passes_the_probes(shape):
     assert prepare_engine(toy(shape, 0), "auto") == EnginePlan("kernel")
+
+
+@pytest.mark.parametrize("shape", regex_shapes())
+def test_a_tokenizer_with_no_rule_passes_the_probes_and_the_plan_says_how_it_splits(shape):
+    assert str(prepare_engine(toy(shape, 0), "auto", markup=True)) == "the kernel, split by its regex engine"
+
+
+def test_the_probes_and_the_guard_notice_a_wrong_split_by_the_regex_engine(monkeypatch):
+    definition = toy("falcon", 0)
+    engine = load_engine(definition, prepare_engine(definition, "auto"))
+    monkeypatch.setattr(splitter, "_cut_pieces", lambda *arguments: 0)
+    with pytest.raises(JobError, match="On the probe"):
+        prepare_engine(definition, "auto")
+    with pytest.raises(Mismatch):
+        engine.encode(as_texts(DOCUMENTS[:1]))
+
+
+def test_added_tokens_have_the_librarys_ids_where_the_file_gives_others():
+    stated = toy_json("llama3", 0)
+    stated["model"]["vocab"]["past a gap"] = 5000
+    stated["added_tokens"] = [stated["added_tokens"][0] | {"content": "<new>", "id": 5001}]
+    Engines(as_definition(stated)).compare(["a <new> b"], control=True)
 
 
 def test_numba_is_imported_only_once_the_kernel_is_needed():

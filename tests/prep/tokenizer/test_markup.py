@@ -23,7 +23,15 @@ from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.resolve import resolve_tokenizer
 from tests.prep.tokenizer.kernel.engines import Engines, by_document, definition_of, slice_and_whole
 from tests.prep.tokenizer.kernel.texts import tricky_texts
-from tests.prep.tokenizer.kernel.toys import ADDED, PIECE_SHAPES, SHAPES, as_definition, toy, toy_json
+from tests.prep.tokenizer.kernel.toys import (
+    ADDED,
+    PIECE_SHAPES,
+    SHAPES,
+    as_definition,
+    regex_shapes,
+    toy,
+    toy_json,
+)
 from tests.support.markup import assert_same, markup_of, with_random_ranges
 from tests.support.tokenizer_files import sentencepiece_model, write_files
 
@@ -39,7 +47,7 @@ def toy_with_markers(shape, seed):
     return as_definition(stated)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, *regex_shapes()])
 @slice_and_whole("seeds", 1, 40)
 def test_the_kernel_gives_the_references_ids_and_loss_mask(shape, seeds):
     shares = []

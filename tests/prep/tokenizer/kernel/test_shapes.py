@@ -8,10 +8,18 @@ from prep.tokenizer.engine import UnencodableError
 from prep.tokenizer.kernel.words import CHUNK_BYTES
 from tests.prep.tokenizer.kernel.engines import Engines, as_texts, by_document, slice_and_whole
 from tests.prep.tokenizer.kernel.texts import raw_texts, tricky_texts
-from tests.prep.tokenizer.kernel.toys import ADDED, PIECE_SHAPES, SHAPES, as_definition, toy, toy_json
+from tests.prep.tokenizer.kernel.toys import (
+    ADDED,
+    PIECE_SHAPES,
+    SHAPES,
+    as_definition,
+    regex_shapes,
+    toy,
+    toy_json,
+)
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
+@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES, *regex_shapes()])
 @slice_and_whole("seeds", 2, 40)
 def test_any_merges_and_added_tokens_give_the_reference_ids(shape, seeds):
     shares = []
@@ -24,7 +32,7 @@ def test_any_merges_and_added_tokens_give_the_reference_ids(shape, seeds):
     assert np.mean(shares) < 0.5, "the reference did too much for this to test the kernel"
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES])
+@pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES, *regex_shapes()])
 def test_bytes_that_are_not_utf8_stay_within_the_arrays(shape):
     engines = Engines(toy(shape, 0))
     chance = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import json
 import random
 from functools import cache
 
+import pytest
 from tokenizers import Tokenizer, models, trainers
 
 from prep.tokenizer.byte_level import CHARACTERS, token_bytes
@@ -16,6 +17,7 @@ from tests.prep.tokenizer.kernel.piece_toys import (
     unigram_model,
     wordpiece_model,
 )
+from tests.prep.tokenizer.kernel.pre_tokenizers import BYTE_LEVEL, KIMI, PRE_TOKENIZERS
 from tests.prep.tokenizer.kernel.texts import tricky_texts
 
 NFC = {"type": "NFC"}
@@ -60,6 +62,7 @@ BYTE_LEVEL_SHAPES = {
     "starcoder": (None, DIGITS),
     "llama3": (None, split(PATTERNS["llama3"][0])),
     "qwen": (NFC, split(PATTERNS["qwen"][0])),
+    "qwen3_5": (NFC, split(PATTERNS["qwen3_5"][0])),
     "o200k": (None, split(PATTERNS["o200k"][0], "Removed", invert=True)),
     "tekken": (None, split(PATTERNS["tekken"][0])),
     "deepseek": (None, {"type": "Sequence", "pretokenizers": [*DEEPSEEK_SPLITS, byte_level(regex=False)]}),
@@ -71,7 +74,14 @@ SENTENCEPIECE_SHAPES = {
 }
 SHAPES = [*BYTE_LEVEL_SHAPES, *SENTENCEPIECE_SHAPES, *(f"tiktoken {r}" for r in ("gpt2", "cl100k", "o200k"))]
 """BPE's."""
+REGEX_SHAPES = [*PRE_TOKENIZERS, "metaspace first with a split", "no split", "tiktoken kimi"]
+"""BPE's with no split rule."""
 PIECE_SHAPES = UNIGRAM_SHAPES | WORDPIECE_SHAPES
+
+
+def regex_shapes(quick=("falcon", "clip", "gpt1", "nllb")):
+    """Return them as parameters, of which a few run by default."""
+    return [pytest.param(s, marks=() if s in quick else pytest.mark.exhaustive) for s in REGEX_SHAPES]
 
 
 def toy(shape, seed):
@@ -101,6 +111,8 @@ def toy_json(shape, seed):
             "pre_tokenizer": pre_tokenizer,
             "model": model,
         }
+    if shape in REGEX_SHAPES:
+        return _with_no_rule(shape, seed, chance)
     by_character = shape in SENTENCEPIECE_SHAPES
     normalizer, pre_tokenizer = (BYTE_LEVEL_SHAPES | SENTENCEPIECE_SHAPES)[shape]
     tokens, merges = _trained(by_character)
@@ -116,6 +128,30 @@ def toy_json(shape, seed):
     model["ignore_merges"] = not by_character and chance.random() < 0.5
     added = _added_tokens(chance, ids, len(ids), normalized_may_be_picky=not (by_character and normalizer))
     return {"added_tokens": added, "normalizer": normalizer, "pre_tokenizer": pre_tokenizer, "model": model}
+
+
+def _with_no_rule(shape, seed, chance):
+    """A model of characters has an unknown token, fuses it, drops such characters, or falls back to bytes."""
+    by_character, suffix = shape not in BYTE_LEVEL, "</w>" if shape in ("clip", "gpt1") else None
+    others = {"metaspace first with a split": [metaspace("first") | {"split": True}], "no split": []}
+    tokens, merges = _trained(by_character, suffix)
+    model = {"type": "BPE", "end_of_word_suffix": suffix}
+    model["merges"] = chance.sample(merges, len(merges)) if seed % 2 else merges
+    if by_character and seed % 4 == 3 and not suffix:
+        tokens, model["byte_fallback"] = [*tokens, *(f"<0x{byte:02X}>" for byte in range(256))], True
+    elif by_character:
+        tokens = [*tokens, "<unk>"]
+        model |= {"unk_token": None if seed % 4 == 2 else "<unk>", "fuse_unk": seed % 4 == 1}
+    elif suffix:
+        tokens = list(dict.fromkeys([*tokens, *(each + suffix for each in CHARACTERS)]))
+    else:
+        model["ignore_merges"] = shape != "falcon" and chance.random() < 0.5
+    model["vocab"] = ids = {token: id_ for id_, token in enumerate(tokens)}
+    return {
+        "added_tokens": _added_tokens(chance, ids, len(ids), normalized_may_be_picky=True),
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": (PRE_TOKENIZERS | others)[shape]},
+        "model": model,
+    }
 
 
 def _added_tokens(chance, ids, next_id, *, normalized_may_be_picky):
@@ -138,7 +174,7 @@ def _tiktoken(rule, chance):
     chance.shuffle(tokens)
     stated = {
         "name": "toy",
-        "pattern": PATTERNS[rule][-1],
+        "pattern": KIMI if rule == "kimi" else PATTERNS[rule][-1],
         "ranks": {base64.b64encode(token).decode(): rank for rank, token in enumerate(tokens)},
         "special_tokens": {"<s>": len(tokens) + 5, "s><": len(tokens) + 9},
     }
@@ -146,7 +182,7 @@ def _tiktoken(rule, chance):
 
 
 @cache
-def _trained(by_character):
+def _trained(by_character, suffix=None):
     texts = tricky_texts("training", 600)
     if by_character:  # The characters left out must fall back to their bytes.
         texts = [
@@ -154,11 +190,14 @@ def _trained(by_character):
         ]
     else:
         texts = ["".join(CHARACTERS[byte] for byte in text.encode()) for text in texts]
+    if suffix:  # Each piece is a word, so that many tokens end one.
+        texts = [text[at : at + 5] for text in texts for at in range(0, len(text), 5)]
     tokenizer = Tokenizer(models.BPE())
     alphabet = [] if by_character else CHARACTERS
     trainer = trainers.BpeTrainer(
         vocab_size=1500, initial_alphabet=alphabet, max_token_length=24, show_progress=False
     )
+    trainer.end_of_word_suffix = suffix
     tokenizer.train_from_iterator(texts, trainer)
     model = json.loads(tokenizer.to_str())["model"]
     return list(model["vocab"]), model["merges"]
