@@ -31,7 +31,7 @@ from prep.tokenizer.kernel.loss import loss_mask
 from prep.tokenizer.kernel.normalize import NormalizingPass, add_prefix
 from prep.tokenizer.kernel.pairs import load_pairs
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
-from prep.tokenizer.kernel.splitting.splitter import Splitter, mark_pieces
+from prep.tokenizer.kernel.splitting.splitter import RegexSplitter, mark_pieces
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
 from prep.tokenizer.kernel.view import View
 from prep.tokenizer.kernel.words import COPY_LANES, WordBatch, new_buffers
@@ -50,7 +50,7 @@ class KernelEngine:
         """`reference` gives the engine for the rare document that the kernel cannot decide."""
         self._reference = reference
         rule = str(tables["rule"])
-        self._splitter = Splitter(tables) if rule == "regex" else None
+        self._splitter = RegexSplitter(tables) if rule == "regex" else None
         if not self._splitter:
             self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{rule}").mark_words
         self._reads_metaspace = rule in ("sentencepiece", "metaspace", "regex")

@@ -28,7 +28,7 @@ def build_splitter(pipeline: Pipeline[Bpe], library: str) -> Arrays:
     return build_steps(pipeline.splitters, library) | build_spelling(pipeline.model)
 
 
-class Splitter:
+class RegexSplitter:
     def __init__(self, tables: Arrays) -> None:
         self._steps = [_step(tables, f"split.{number}") for number in range(tables["split.steps"])]
         self._speller = Speller(tables)

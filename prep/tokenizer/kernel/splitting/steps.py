@@ -1,4 +1,4 @@
-"""From pre-tokenizers, as a tokenizer.json lists them, to the tables of a `Splitter`."""
+"""From pre-tokenizers, as a tokenizer.json lists them, to the tables of a `RegexSplitter`."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial

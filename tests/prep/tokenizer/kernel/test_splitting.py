@@ -13,7 +13,7 @@ from prep.tokenizer.byte_level import token_bytes
 from prep.tokenizer.characters import CODE_POINTS
 from prep.tokenizer.engine import joined_text
 from prep.tokenizer.kernel.splitting.spelling import build_spelling
-from prep.tokenizer.kernel.splitting.splitter import Splitter
+from prep.tokenizer.kernel.splitting.splitter import RegexSplitter
 from prep.tokenizer.kernel.splitting.steps import build_steps
 from prep.tokenizer.kernel.text import SegmentedText
 from prep.tokenizer.pipeline import PATTERNS, Bpe, Unrecognised
@@ -27,7 +27,7 @@ SHORT_TEXTS = ["".join(row) for length in range(1, 5) for row in product("ab \n\
 
 def our_words(steps, documents, library="tokenizers"):
     model = Bpe({}, np.zeros((0, 4), np.int64), whole_words=False)
-    splitter = Splitter(build_steps(steps, library) | build_spelling(model))
+    splitter = RegexSplitter(build_steps(steps, library) | build_spelling(model))
     segments, words = splitter.split(SegmentedText.of_documents(*joined_text(as_texts(documents))))
     text, found = segments.text.tobytes(), [[] for _ in documents]
     for document, (start, end) in zip(segments.documents_at(words[::2]), words.reshape(-1, 2), strict=True):
