@@ -1,4 +1,4 @@
-"""The two errors that reach a user as a message rather than a traceback."""
+"""The errors that reach a user as a message rather than a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class UserError(Exception):
 
 class JobError(Exception):
     """The job failed through no fault of its config or input; the command exits 1."""
+
+
+class KernelFaultError(JobError):
+    """The tokenizer's kernel has given wrong ids, so nothing that it has encoded can be trusted."""
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:

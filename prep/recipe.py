@@ -234,6 +234,7 @@ class OutputSettings:
     numbering: Literal["by_split", "continuous"] = "by_split"
     compression: Compression = "zstd"
     dropped: Dropped = "none"
+    bytes_per_token: bool = False
 
 
 @dataclass(frozen=True)

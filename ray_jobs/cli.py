@@ -14,7 +14,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn
 
-from prep.errors import JobError, UserError
+from prep.errors import JobError, KernelFaultError, UserError
 from prep.version import VERSION
 from ray_jobs import commands
 from ray_jobs.terminal.text import NoticeHandler, tell
@@ -91,7 +91,7 @@ def _outcome(arguments: list[str]) -> tuple[int, commands.Result]:
     except (JobError, OSError) as error:
         if isinstance(error, BrokenPipeError) and arguments[:1] == ["inspect"]:  # As under `| head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        elif arguments[:1] == ["compare"]:
+        elif arguments[:1] == ["compare"] or isinstance(error, KernelFaultError):
             tell(f"Error: {error}")
         else:
             tell(

@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from prep.encode.step import Encoder
+from prep.errors import KernelFaultError
 from prep.job.setup import StartRunner, begin_scratch, clean_up, discard_work, open_workspace
 from prep.loader.index import length_reader
 from prep.output.lease import holding
@@ -21,7 +22,6 @@ from prep.publish.step import publish
 from prep.recipe import Execution, Recipe
 from prep.resolve.step import Job, resolve
 from prep.resolve.validation import moving_validation
-from prep.tokenizer.engine import KernelFaultError
 from prep.write.step import start_mask, write
 
 log = logging.getLogger(__name__)

@@ -37,6 +37,7 @@ NOTES = {
 """How to tell the user of each of the manifest's `notes`."""
 FIM_HOLES = "fim_holes"
 """The one note that is no warning: how many holes `fim` has cut."""
+BYTES_PER_TOKEN = "bytes_per_token"
 
 Json = dict[str, Any]
 _LEAVES_THE_FOLDER = re.compile(r"^/|(^|/)\.\.(/|$)|\\")
@@ -147,9 +148,18 @@ class Manifest:
         return sum(shard.tokens or 0 for shard in self.shards(split))
 
     def text_tokens(self) -> int:
-        """Return how many tokens the `text_bytes` gave."""
+        """Return how many tokens the `text_bytes` gave, with their frames."""
         repeated = sum(int(source["repeated_tokens"]) for source in self.sources.values())
         return self.tokens() + self.partial_row_tokens - self.padding_tokens - repeated
+
+    def bytes_per_token(self, run: Json, source: str | None = None) -> float | None:
+        """Of the output, or of a source of its mixture. None if `run.json` too lacks the figure."""
+        places = [self.tokenizer, run]
+        if source is not None:
+            in_run = (each for each in run.get("sources", ()) if each["name"] == source)
+            places = [self.sources[source], *in_run]
+        figures = (each.get(BYTES_PER_TOKEN) for each in places)
+        return next((each for each in figures if isinstance(each, float)), None)
 
     def note_sentences(self) -> list[str]:
         warned = {name: times for name, times in self.notes.items() if name != FIM_HOLES}

@@ -8,11 +8,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Int64s
+from prep.arrays import Int64s, flags
 from prep.parts.funnel import Funnel
 from prep.parts.part import Reading
 from prep.recipe import SplitName
-from prep.records import FOUND_PREFIX, JOINED, NOTE_PREFIX, UNREADABLE, columns_under, notes_of
+from prep.records import (
+    CONVERSATION,
+    FOUND_PREFIX,
+    JOINED,
+    NOTE_PREFIX,
+    UNREADABLE,
+    columns_under,
+    is_kept,
+    notes_of,
+)
 
 
 @dataclass
@@ -27,6 +36,8 @@ class Counts:
     funnel: Funnel = field(default_factory=Funnel, compare=False)
     joined: int = 0
     """The files that are in their repository's document, apart from the first of each."""
+    conversations: int = 0
+    """Those of the documents that have no frame."""
 
     @classmethod
     def of(cls, records: pa.Table) -> "Counts":
@@ -42,6 +53,7 @@ class Counts:
             text_bytes=total("text_bytes"),
             dropped=reasons,
             joined=joined,
+            conversations=_count_conversations(records),
             notes=+Counter({name.removeprefix(NOTE_PREFIX): total(name) for name in notes_of(records)}),
             found=Counter(
                 (name, number)
@@ -79,6 +91,12 @@ class Counts:
         if self.joined:
             kept += f" and joined into {self.documents:,}"
         return f"{self.records:,} read, {kept}" + (f"; dropped: {reasons}" if reasons else "")
+
+
+def _count_conversations(records: pa.Table) -> int:
+    if CONVERSATION not in records.column_names:
+        return 0
+    return int((flags(records[CONVERSATION]) & is_kept(records)).sum())
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class SourceStatistics:
     repeated_tokens: int
     skips: Sequence[Skips]
     trail: Trail
+    framed_documents: int
+    """How many frames are among `counts.tokens`, which are those of one pass, before packing."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,9 @@ def _statistics(
     source.trail.note_partial_row(leftover.documents, work.records)
     unwritten = Counts(-len(leftover.documents), dropped=Counter(partial_row=len(leftover.documents)))
     counts = Counts.sum([source.allocator.counts, unwritten])
-    return SourceStatistics(counts, tokens, repeated - leftover.repeated_tokens, source.skips, source.trail)
+    framed = source.allocator.counts.documents - counts.conversations
+    repeated -= leftover.repeated_tokens
+    return SourceStatistics(counts, tokens, repeated, source.skips, source.trail, framed)
 
 
 def _check_conversations_are_left(source: ResolvedSource, trail: Trail, work: Workspace) -> None:

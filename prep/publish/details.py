@@ -48,10 +48,6 @@ def job_details(
         withheld = [] if job.lists_dropped else source.pipeline.steps_before_scrubbing
         examples = find_examples(trail, read)
         funnels.append(SourceFunnel(source.name, rows[source.name], explanations, examples, withheld))
-    counts = {name: source.counts for name, source in plan.sources.items() if name}
-    per_token = {name: each.text_bytes / max(1, each.tokens) for name, each in counts.items()}
     reasons = {reason: "; ".join(words) for reason, words in by_reason.items()}
     copies = find_copies_to_show([source.trail for source in plan.sources.values()], read)
-    return JobDetails(
-        written.statistics, decoder, per_token, reasons, funnels, copies, contamination_of(job, plan)
-    )
+    return JobDetails(written.statistics, decoder, reasons, funnels, copies, contamination_of(job, plan))

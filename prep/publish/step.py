@@ -18,12 +18,12 @@ from prep.arrays import Int64s
 from prep.filenames import CONTAMINATION, REPORT, SKIPPED, UNIGRAM_COUNTS
 from prep.formats import FORMATS
 from prep.output.files import Destination, OutputFiles
-from prep.output.manifest import LOSS_MASK_VERSION, Json, Manifest, to_json
+from prep.output.manifest import BYTES_PER_TOKEN, LOSS_MASK_VERSION, Json, Manifest, to_json
 from prep.output.names import ShardNames
 from prep.parts.funnel import FunnelRow
 from prep.parts.receipt import Counts
 from prep.parts.workspace import Workspace
-from prep.plan.step import Plan
+from prep.plan.step import Plan, SourceStatistics
 from prep.publish.contamination import contamination_of
 from prep.recipe import SPLITS, Source
 from prep.resolve.sources import ResolvedSource
@@ -55,6 +55,10 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         source: name for source, name in ShardNames.of(job.recipe).val_files.items() if name in shards
     }
     version = FORMATS[job.recipe.output.format].version
+    per_token = {name: _bytes_per_token(job, source) for name, source in plan.sources.items()}
+    overall = _bytes_per_token(job, *plan.sources.values())
+    # An old recipe's manifest keeps its bytes, so it gets these figures only on request.
+    stores_figures = job.recipe.output.bytes_per_token
     manifest = Manifest(
         files=sorted(written.files + files.records, key=lambda file: (file.split is None, file.name)),
         documents=_documents(counts),
@@ -69,6 +73,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
             }
             | ({"val_file": val_files[name]} if name in val_files else {})
             | ({"trained_tokens": _trained(written, name)} if job.has_loss_masks else {})
+            | (per_token[name] if stores_figures else {})
             for name, source in plan.sources.items()
             if name is not None
         },
@@ -77,13 +82,16 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         row_length=job.row_length,
         stored_recipe=job.identity.recipe,
         input=job.identity.input,
-        tokenizer=job.about_tokenizer,
+        tokenizer=job.about_tokenizer | (overall if stores_figures else {}),
         ragged_rows=plan.ragged_rows,
         trained_tokens=_trained(written, *plan.sources) if job.has_loss_masks else None,
         format_version=max(version, LOSS_MASK_VERSION) if job.has_loss_masks else version,
     )
-    run = _describe_run(job) | work.progress.statistics()
-    run["sources"] = [{"name": each.name, "funnel": _funnel(job, work, plan, each)} for each in job.sources]
+    run = _describe_run(job) | work.progress.statistics() | overall
+    run["sources"] = [
+        {"name": each.name, **per_token[each.name], "funnel": _funnel(job, work, plan, each)}
+        for each in job.sources
+    ]
     job.lease.check()
     try:
         storage.write(destination.uri_of(REPORT), _report(job, work, plan, written, manifest, run))
@@ -97,6 +105,14 @@ def _documents(counts: Counts) -> Json:
     joined = {"joined": counts.joined} if counts.joined else {}
     dropped = dict(sorted(counts.dropped.items()))
     return {"read": counts.records, "kept": counts.documents, **joined, "dropped": dropped}
+
+
+def _bytes_per_token(job: Job, *sources: SourceStatistics) -> Json:
+    """Each document counts once, and without its frame. The figure is None if there is no text."""
+    frame = len(job.tokenizer.before) + len(job.tokenizer.after)
+    size = sum(each.counts.text_bytes for each in sources)
+    tokens = sum(each.counts.tokens - frame * each.framed_documents for each in sources)
+    return {BYTES_PER_TOKEN: round(size / tokens, 4) if size and tokens > 0 else None}
 
 
 def _trained(written: Written, *sources: str | None) -> dict[str, int]:

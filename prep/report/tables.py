@@ -38,7 +38,7 @@ def documents(manifest: Manifest, reasons: Mapping[str, str]) -> Markup:
     )
 
 
-def tokens(manifest: Manifest, bytes_per_token: Mapping[str, float]) -> Markup:
+def tokens(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) -> Markup:
     """`bytes_per_token` is that of each source of a mixture."""
     by_split = {"train": manifest.shards("train"), "val": manifest.shards("val")}
     counts = {split: sum(shard.tokens or 0 for shard in by_split[split]) for split in by_split}
@@ -97,7 +97,7 @@ def _packing(manifest: Manifest) -> str:
     return f"{rows} {plural(manifest.partial_row_tokens, 'token')} did not fill a last row."
 
 
-def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float]) -> Iterator[Markup]:
+def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) -> Iterator[Markup]:
     totals = {name: sum(source["tokens"].values()) for name, source in manifest.sources.items()}
     rows: list[list[Content]] = []
     for number, (name, source) in enumerate(manifest.sources.items()):
@@ -105,7 +105,8 @@ def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float]) -> Iterat
         dropped = ", ".join(f"{times:,} {reason}" for reason, times in counts["dropped"].items())
         numbers = (counts["kept"], *source["tokens"].values(), source["repeated_tokens"])
         rows.append([keyed(number, name), tag("span.quiet", dropped or "none"), *(f"{n:,}" for n in numbers)])
-        rows[-1] += [f"{bytes_per_token[name]:.2f}", share(totals[name], sum(totals.values()))]
+        per_token = bytes_per_token[name]
+        rows[-1] += [f"{per_token:.2f}" if per_token else "", share(totals[name], sum(totals.values()))]
     splits = [f"{split.capitalize()} tokens" for split in next(iter(manifest.sources.values()))["tokens"]]
     head = ["Source", "Dropped", "Documents", *splits, "Repeats in train", "Bytes a token", "Share"]
     yield tag("h3", "By source")

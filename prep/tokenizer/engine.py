@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep.arrays import Int64s, as_binary, string_buffers
-from prep.errors import JobError, UserError
+from prep.errors import JobError, KernelFaultError, UserError
 from prep.tokenizer.markup import MarkupBatch
 
 UInt8s = NDArray[np.uint8]
@@ -56,10 +56,6 @@ class DocumentError(Exception):
 
     def at(self, place: str) -> Exception:
         return (UserError if isinstance(self, UserError) else JobError)(f"{place}: {self}")
-
-
-class KernelFaultError(JobError):
-    """The kernel has given wrong ids, so nothing that it has encoded can be trusted."""
 
 
 class Mismatch(DocumentError, KernelFaultError):  # noqa: N818

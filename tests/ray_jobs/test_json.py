@@ -24,6 +24,8 @@ def test_prepare_and_inspect_describe_the_output(source, tmp_path):
     result = printed(*job_arguments(source, folder := tmp_path / "out"))
     files = [path for path in folder.rglob("*.*") if path.stem not in ("manifest", "run", "report")]
     assert result == {
+        "bytes_per_token": 1,
+        "sources": [],
         "uri": str(folder),
         "format": "raw",
         "dtype": "uint16",

@@ -26,7 +26,7 @@ def test_it_gives_the_counts_the_documents_and_the_times(tmp_path):
     text = text_of(output)
     for expected in [
         "run-7",
-        "Bytes per token0.99",
+        "Bytes per token1.00",
         "|Kept|Written to the shards|3|42.9%",
         "|too_short|Under filter.min_characters|2|28.6%",
         "|blank|Nothing but white space|1|",
@@ -50,7 +50,7 @@ def test_a_packed_mixture(tmp_path):
         "null", tmp_path / "out", *write_mixture(tmp_path)[0], "budget.train_tokens=4000", *packing
     )
     text, manifest = text_of(output), output.manifest
-    assert f"|code|none|7|2,000|0|{manifest['sources']['code']['repeated_tokens']:,}|0.99|50.0%" in text
+    assert f"|code|none|7|2,000|0|{manifest['sources']['code']['repeated_tokens']:,}|1.00|50.0%" in text
     assert f"include {manifest['padding_tokens']} of padding" in text
     assert {"web · a.jsonl", "code · a.jsonl"} <= set(re.findall(r"(?:web|code) · a\.jsonl", text))
 
