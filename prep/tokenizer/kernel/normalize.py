@@ -85,12 +85,11 @@ def _fast_rewrites(step: Step) -> list[Rewrite]:
     return [TableStep(tables, _lazy_library([step])), *then]
 
 
-def _lazy_library(steps: Sequence[Step]) -> Normalize:
-    library = cache(partial(library_normalizer, steps))
-    return lambda text: library()(text)
+def _lazy_library(steps: Sequence[Step]) -> Callable[[], Normalize]:
+    return cache(partial(library_normalizer, steps))
 
 
-def _by_library(normalize: Normalize, segments: SegmentedText) -> SegmentedText:
+def _by_library(library: Callable[[], Normalize], segments: SegmentedText) -> SegmentedText:
     """Nothing says where the library moves each character, so the documents with ranges are blurred."""
     starts, ends = (each[segments.ids == TEXT] for each in (segments.bounds[:-1], segments.bounds[1:]))
     fits = ends - starts <= MOST_UNCUT_BYTES  # The reference engine takes a larger one in pieces.
@@ -99,7 +98,7 @@ def _by_library(normalize: Normalize, segments: SegmentedText) -> SegmentedText:
         return segments
     ranges = _ranges(starts[fits], ends[fits])
     texts = segments.pieces(ranges)[1::2].to_pylist()
-    return segments.replace(ranges, as_texts([normalize(text) for text in texts]))
+    return segments.replace(ranges, as_texts(list(map(library(), texts))))
 
 
 def _prepend(prefix: str, segments: SegmentedText) -> SegmentedText:

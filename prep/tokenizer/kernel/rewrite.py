@@ -3,6 +3,8 @@
 Both loops read 64 bytes at a time, and stop only at the bytes that begin a character which matters to them.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -10,7 +12,17 @@ from numpy.typing import NDArray
 from prep.arrays import Flags, Int64s, offsets_of
 from prep.compiled import Arrays, compiled, inlined
 from prep.tokenizer.engine import as_texts, joined_text
-from prep.tokenizer.kernel.intrinsics import Vector, between, load, load_text, lowest_bit, plus_between, store
+from prep.tokenizer.kernel.intrinsics import (
+    Vector,
+    between,
+    choose,
+    load,
+    load_integers,
+    load_text,
+    lowest_bit,
+    plus_between,
+    store,
+)
 from prep.tokenizer.kernel.scan import bits_within
 from prep.tokenizer.kernel.text import TEXT, SegmentedText, append_range, character, character_before
 from prep.tokenizer.kernel.view import View
@@ -31,8 +43,8 @@ _A, _Z, _TO_LOWER_CASE = ord("A"), ord("Z"), ord("a") - ord("A")
 
 
 class TableStep:
-    def __init__(self, tables: Arrays, reference: Normalize) -> None:
-        """`tables` are from `character_tables`. `reference` normalizes the clusters."""
+    def __init__(self, tables: Arrays, reference: Callable[[], Normalize]) -> None:
+        """`tables` are from `character_tables`. `reference` gives what normalizes the clusters."""
         self._reference = reference
         self._contexts = self._entries = None
         if "contexts" in tables:
@@ -67,7 +79,7 @@ class TableStep:
         if not len(ranges):
             return segments, ranges
         clusters = segments.pieces(ranges)[1::2].dictionary_encode()
-        distinct = as_texts([self._reference(each) for each in clusters.dictionary.to_pylist()])
+        distinct = as_texts(list(map(self._reference(), clusters.dictionary.to_pylist())))
         if distinct.equals(clusters.dictionary):
             edges = segments.edges()
             return segments.blurring(edges[overlaps(ranges, edges, edges)]), ranges
@@ -102,7 +114,8 @@ def _lead_bytes(wanted: Flags) -> ByteRanges:
     firsts: NDArray[np.int64] = np.r_[:0x80, 0x80:0x800:0x40, 0x800, 0x1000:0x10000:0x1000, 0x10000]
     firsts = np.append(firsts, np.arange(1, 5) * 0x40000)
     leads = np.r_[:0x80, 0xC2:0xF5][np.logical_or.reduceat(wanted, firsts)]
-    # Keep the gaps that text is most often in: any within ASCII, and then the widest.
+    # Keep the gaps that text is most often in: those that begin in ASCII, and then the widest. So the gap
+    # of the continuation bytes is always kept.
     gaps = np.flatnonzero(np.diff(leads) > 1)
     costs = np.diff(leads)[gaps] + 0x100 * (leads[gaps] < 0x80)
     gaps = np.sort(gaps[np.argsort(-costs, kind="stable")[: _BYTE_RANGES - 1]])
@@ -113,12 +126,19 @@ def _lead_bytes(wanted: Flags) -> ByteRanges:
 
 @inlined
 def _among(data: Vector, ranges: ByteRanges) -> int:
-    found = between(data, ranges[0], ranges[1]) | between(data, ranges[2], ranges[3])
+    found: int = between(data, ranges[0], ranges[1]) | between(data, ranges[2], ranges[3])
     found |= between(data, ranges[4], ranges[5]) | between(data, ranges[6], ranges[7])
     found |= between(data, ranges[8], ranges[9]) | between(data, ranges[10], ranges[11])
-    # A range may span the continuation bytes, which begin no character.
-    leads: int = found & ~between(data, 0x80, 0xBF)
-    return leads
+    return found
+
+
+@inlined
+def _usual_character(text: View, at: int) -> tuple[int, int]:
+    """Like `character`, but quicker for three bytes, as in the scripts that stop these loops most."""
+    four = load_integers(text, at)[0]
+    if four & 0xF0 == 0xE0:
+        return (four & 0xF) << 12 | (four >> 2 & 0xFC0) | (four >> 16 & 0x3F), 3
+    return character(text, at)
 
 
 @compiled
@@ -130,12 +150,21 @@ def _find_clusters(
     for segment in range(ids.size):
         start, end = bounds[segment], bounds[segment + 1]
         done = start if ids[segment] == TEXT else end
+        previous, previous_end = 0, -1
         for base in range(done, end, 64):
-            places = _among(load_text(text, base), leads) & bits_within(base, start, end)
+            data = load_text(text, base)
+            if not between(data, leads[0], 0xFF):
+                continue
+            places = _among(data, leads) & bits_within(base, start, end)
             while places:
                 at = base + lowest_bit(places)
                 places &= places - 1
-                triggers = contexts[character(text, at)[0]] & TRIGGERS
+                code_point, width = _usual_character(text, at)
+                flags = contexts[code_point]
+                # Few pairs pass this test, so the CPU predicts it well. One on `flags` alone it would not.
+                may_follow = choose(at == previous_end, previous >> AS_FIRST, TRIGGERS)
+                previous, previous_end = flags, at + width
+                triggers = flags & may_follow & TRIGGERS
                 if triggers and at >= done and triggers & _flags_before(text, contexts, start, at):
                     first = _cluster_start(text, contexts, done, at)
                     done = _cluster_end(text, contexts, at, end)
@@ -196,7 +225,7 @@ def _rewrite(
             while places:
                 at = base + lowest_bit(places)
                 places &= places - 1
-                code_point, width = character(text, at)
+                code_point, width = _usual_character(text, at)
                 entry = entries[code_point]
                 if entry and at >= done:
                     written += at - done
