@@ -161,6 +161,8 @@ def _sorting_contexts(form: Step, changes: Mapping[str, str]) -> Contexts:
 
 _LEAF, _VALUE = 1 << 8, 1 << 31
 _OFFSET_SHIFT = 10
+_MOST_NODES = 1 << 15
+"""On one level. A damaged trie may have cycles, and then its levels grow without bound."""
 
 
 def _precompiled_tables(step: Step) -> Arrays:
@@ -168,7 +170,7 @@ def _precompiled_tables(step: Step) -> Arrays:
     normalize = library_normalizer([step])
     try:
         keys = [key.decode() for key in _short_keys(base64.b64decode(step["precompiled_charsmap"]))]
-    except UnicodeDecodeError:
+    except ValueError:  # A key ends within a character, or there are too many.
         return {}
     singles, longer = [key for key in keys if len(key) == 1], [key for key in keys if len(key) > 1]
     attaching, prepending = _grapheme_classes()
@@ -194,6 +196,8 @@ def _short_keys(charsmap: bytes) -> list[bytes]:
     labels, keys = np.arange(1, 256), list[bytes]()
     nodes, paths = np.zeros(min(len(units), 1), np.int64), np.zeros((1, 0), np.uint8)
     for _ in range(_GRAPHEME_BYTES):
+        if len(nodes) > _MOST_NODES:
+            raise ValueError("The trie is too wide.")
         children = bases[nodes, None] ^ labels
         parents, columns = np.nonzero(units.take(children, mode="clip") & (_VALUE | 0xFF) == labels)
         nodes = children[parents, columns].clip(max=len(units) - 1)

@@ -24,6 +24,11 @@ _PROBES = (
     "\u041c\u0435\u043b\u044c\u043d\u0438\u0446\u0430 \u03bc\u03cd\u03bb\u03bf\u03c2 \u0637\u0627\u062d",
     "\u98a8\u8eca\u304c\u56de\u308b\u3002\u98ce\u8f66\uff0cABC \ud48d\ucc28 \u091a\u0915\u094d\u0915\u0940",
     "\U0001f469\u200d\U0001f33e\U0001f1f3\U0001f1f1 \U00020000\U000323b0\U0010ffff\ue000\ufeff\ufffd",
+    # Normalizers: characters that vanish or grow, short and long graphemes, and marks that must be sorted.
+    "\x01\u200b \u0130STANBUL \u039f\u03a3 \u1e9e ``\u2122\x1e'' \ufdfa\u337f\uff21\uf900 \xad\x7f\r\r\n",
+    "\xaa\u0301 \xaa\u0301\u0301 \u0600\xaa\u0301 \xa0\u200d \u2122\ufe0f \xa9\u200d\u2122\u0301",
+    "Vie\u0323\u0302t e\u0302\u0323 \u0627\u0654\u0628\u0651\u064e \u0e19\u0e49\u0e33 \u0915\u094d\u093c",
+    "a\U0001d16d\U0001d165 a\U0001d16d\x01\u0301\U0001d165 a\U0001d16d\u034f\U0001d165 \uff76\uff9e",
     *(letter * 700 + "x" for letter in "a7 \n=\u7c89"),
 )
 _PROBED_ADDED_TOKENS = 40

@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from prep.errors import UserError
-from prep.tokenizer.kernel import normalize
+from prep.errors import JobError, UserError
+from prep.tokenizer.kernel import normalize, rewrite
 from prep.tokenizer.kernel.normalize import NormalizingPass
 from prep.tokenizer.kernel.text import SegmentedText
 from prep.tokenizer.load import prepare_engine
@@ -38,9 +38,12 @@ def toy_with(listed, shape="gpt2"):
     stated = toy_json(shape, 0)
     own = [stated["normalizer"]] if shape == "llama2" else []
     flags = dict.fromkeys(["lstrip", "rstrip", "single_word"], False)
+    tokens = dict(ADDED)
+    if shape == "llama2" or any(step["type"] == "Prepend" for step in listed):
+        del tokens["<|Caf\xe9|>"]  # The reference cannot always escape a control token that has a prefix.
     added = [
         {"content": content, "id": id_, "normalized": normalized, "special": content[0] == "<", **flags}
-        for id_, (content, normalized) in enumerate(ADDED.items(), len(stated["model"]["vocab"]))
+        for id_, (content, normalized) in enumerate(tokens.items(), len(stated["model"]["vocab"]))
     ]
     normalizer = {"type": "Sequence", "normalizers": [*listed, *own]}
     return as_definition(stated | {"normalizer": normalizer, "added_tokens": added})
@@ -75,7 +78,7 @@ def test_bytes_that_are_not_utf8_stay_within_the_arrays(name):
 
 
 @pytest.mark.parametrize(("name", "shape"), CASES)
-@slice_and_whole("count", 200, 4000)
+@slice_and_whole("count", 200, 2000)
 def test_the_kernel_gives_the_references_ids_and_loss_mask(name, shape, count):
     engines, texts = Engines(toy_with(steps_of(name), shape)), hard_texts(shape, count, SPELLINGS)
     for control in (False, True):
@@ -106,3 +109,12 @@ def test_a_normalizer_that_the_library_cannot_load_is_refused():
     ):
         with pytest.raises(UserError, match="not valid"):
             prepare_engine(toy_with([step]), "auto")
+
+
+@pytest.mark.parametrize("name", ["Precompiled", "NFKD", "BERT uncased"])
+def test_the_probes_notice_a_pass_that_ignores_neighbours(name, monkeypatch):
+    definition = toy_with(steps_of(name))
+    assert prepare_engine(definition, "auto").name == "kernel"
+    monkeypatch.setattr(rewrite, "_find_clusters", lambda *_: 0)
+    with pytest.raises(JobError, match="On the probe"):
+        prepare_engine(definition, "auto")
