@@ -126,9 +126,14 @@ def _lead_bytes(wanted: Flags) -> ByteRanges:
 
 @inlined
 def _among(data: Vector, ranges: ByteRanges) -> int:
-    found: int = between(data, ranges[0], ranges[1]) | between(data, ranges[2], ranges[3])
-    found |= between(data, ranges[4], ranges[5]) | between(data, ranges[6], ranges[7])
-    found |= between(data, ranges[8], ranges[9]) | between(data, ranges[10], ranges[11])
+    found: int = (
+        between(data, ranges[0], ranges[1])
+        | between(data, ranges[2], ranges[3])
+        | between(data, ranges[4], ranges[5])
+        | between(data, ranges[6], ranges[7])
+        | between(data, ranges[8], ranges[9])
+        | between(data, ranges[10], ranges[11])
+    )
     return found
 
 
