@@ -27,7 +27,7 @@ from tests.support.code import PACKAGES, QWEN, library_files
 from tests.support.hub import TOKEN, Hub
 from tests.support.inputs import write
 from tests.support.jobs import Output, prose, write_jsonl, write_parquet
-from tests.support.material import GPT2, ROOT, hub_file, needs_torch
+from tests.support.material import CACHE, GPT2, ROOT, hub_file, needs_torch
 from tests.support.s3 import free_ports
 from tests.support.text import texts as texts_of
 
@@ -418,6 +418,21 @@ def test_crawl(reader, hub):
     steps = reader.output("mine").manifest["recipe"]["source"]["transforms"]
     assert [step["name"] for step in steps[:2]] == ["url", "extract"]
     assert reader.output("like_datatrove").manifest["documents"]["kept"] == 1
+
+
+def test_datatrove(reader):
+    if not (CACHE / "readers").exists():
+        pytest.skip("datatrove is absent: run `make test-tools`")
+    texts = [warcs.ARTICLE, "Too short.", f"First. {warcs.ARTICLE}", f"{warcs.ARTICLE} Last."]
+    write_parquet(reader.folder / "corpus/web.parquet", {"text": texts, "score": [3, 3, 2, 4]})
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(CACHE / "readers")])
+    reader.environment = reader.environment | {"PYTHONPATH": os.pathsep.join(paths)}
+    reader.follow("datatrove", {})
+
+    assert reader.output("ours").tokens() == gpt2_tokens([texts[0], texts[3]])
+    for suffix in ("ds", "ds.index"):
+        (theirs,) = reader.folder.glob(f"out/theirs/*.{suffix}")
+        assert theirs.read_bytes() == (reader.folder / f"out/ours/train_000.{suffix}").read_bytes()
 
 
 def test_stand_alone_scripts(reader):
