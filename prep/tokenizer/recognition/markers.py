@@ -42,11 +42,12 @@ def with_word_end_marker(model: Bpe, suffix: bytes) -> Bpe:
         size = len(stem.decode()[-1].encode()) if model.by_character else 1
         vocabulary[stem[:-size] + marker + stem[-size:]] = id_
         if size == len(stem):
-            require(stem in tokens, "It has a token for a character only at the end of a word.")
-            first_merges.append((marker_id, tokens[stem], id_, len(first_merges)))
+            # A character that only ends words gets an id past the marker's. Neither is ever output.
+            bare_id = vocabulary.setdefault(stem, marker_id + 1 + len(first_merges))
+            first_merges.append((marker_id, bare_id, id_, len(first_merges)))
     if not model.by_character:
-        whole = all(bytes([byte]) in last for byte in set(range(256)) - NEVER_IN_UTF8)
-        require(whole, "It has no token for some bytes at the end of a word.")
+        whole = {bytes([byte]) for byte in set(range(256)) - NEVER_IN_UTF8} <= last.keys() & tokens.keys()
+        require(whole, "It has no token for some bytes at the end of a word, or within one.")
     later_merges = model.merges + np.array([0, 0, 0, len(first_merges)])
     merges = np.concatenate([np.array(first_merges, np.int64).reshape(-1, 4), later_merges])
     return replace(model, vocabulary=vocabulary, merges=merges, word_end=marker)

@@ -11,7 +11,7 @@ import numpy as np
 from prep.arrays import Int64s
 from prep.compiled import Arrays, compiled
 from prep.tokenizer.characters import CODE_POINTS
-from prep.tokenizer.kernel.text import TEXT, SegmentedText, character, is_utf8
+from prep.tokenizer.kernel.text import TEXT, SegmentedText, character
 from prep.tokenizer.kernel.view import View
 from prep.tokenizer.pipeline import Bpe
 
@@ -32,11 +32,12 @@ class _Markers(NamedTuple):
 def build_spelling(model: Bpe) -> Arrays:
     known = np.zeros(0 if model.unknown is None else CODE_POINTS, np.uint8)
     if model.unknown is not None:
-        for token in model.vocabulary:
+        id_limit = model.vocabulary.get(model.word_end, np.inf)
+        for token, id_ in model.vocabulary.items():
             bare = token.removeprefix(model.word_end)
-            if is_utf8(bare) and len(bare.decode()) == 1 and bare not in (model.unknown, model.word_end):
-                place = _WITHIN | _LAST if not model.word_end else _WITHIN if bare == token else _LAST
-                known[ord(bare.decode())] |= place
+            if id_ < id_limit and token != model.unknown and len(bare.decode()) == 1:
+                place = _WITHIN if bare == token else _LAST
+                known[ord(bare.decode())] |= place if model.word_end else _WITHIN | _LAST
     return {
         "spelling.known": known,
         "spelling.word_end": np.frombuffer(model.word_end, np.uint8),

@@ -140,7 +140,7 @@ def _with_no_rule(shape, seed, chance):
     if by_character and seed % 4 == 3 and not suffix:
         tokens, model["byte_fallback"] = [*tokens, *(f"<0x{byte:02X}>" for byte in range(256))], True
     elif by_character:
-        tokens = [*tokens, "<unk>"]
+        tokens = [*tokens, "<unk>", "\xdf</w>"]  # With a suffix, this letter can only end a word.
         model |= {"unk_token": None if seed % 4 == 2 else "<unk>", "fuse_unk": seed % 4 == 1}
     elif suffix:
         tokens = list(dict.fromkeys([*tokens, *(each + suffix for each in CHARACTERS)]))
