@@ -99,6 +99,8 @@ class Job:
         plan = prepare_engine(self.tokenizer.definition, self.execution.engine, markup=markup)
         if plan.reason:
             log.warning("%s The reference engine encodes instead: as exact, but far slower.", plan.reason)
+        elif plan.splits_by_regex:
+            log.info("This tokenizer has no split rule, so it runs on %s: as exact, but slower.", plan)
         return plan
 
     @property

@@ -12,7 +12,7 @@ from prep.errors import UserError
 from prep.mask import build, build_mask, check_mask, write_mask
 from prep.mask.build import as_spec
 from tests.prep.mask.families import real_spec
-from tests.prep.tokenizer.kernel.toys import toy_json
+from tests.prep.tokenizer.kernel.toys import byte_level, toy_json
 from tests.support.material import ROOT
 from tests.support.tokenizer_files import small_tokenizer
 
@@ -83,8 +83,10 @@ def test_a_bad_size_is_refused(small_spec, size):
         (lambda: json.loads(small_tokenizer().to_str()), "not BPE"),
         (lambda: toy_json("llama2", 0), "SentencePiece"),
         (lambda: toy_json("o200k", 0), "o200k"),
+        (lambda: toy_json("qwen3_5", 0), "qwen3_5"),
+        (lambda: toy_json("clip", 0) | {"pre_tokenizer": byte_level()}, "has no rule"),
     ],
-    ids=["words", "llama2", "o200k"],
+    ids=["words", "llama2", "o200k", "qwen3_5", "gpt2 with a suffix"],
 )
 def test_other_pipelines_are_refused_with_the_reason(make, reason, tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(make()))
