@@ -1,5 +1,6 @@
 """The tables of a BPE model."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -12,7 +13,10 @@ from prep.tokenizer.kernel.alphabet import build_alphabet
 from prep.tokenizer.kernel.cache import MOST_PINNED_BYTES, MOST_PINNED_WORDS, SHORT_WORD
 from prep.tokenizer.kernel.pairs import ABSENT, NOTHING, pair_tables
 from prep.tokenizer.kernel.text import is_utf8
-from prep.tokenizer.pipeline import METASPACE, NEVER_IN_UTF8, Bpe, Pipeline, require
+from prep.tokenizer.pipeline import METASPACE, NEVER_IN_UTF8, PATTERNS, Bpe, Pipeline, require
+
+_ALWAYS_SPLIT = re.compile(rb"[A-Za-z0-9][]>]")
+"""No word of any rule in PATTERNS has a closing bracket after a letter or a digit."""
 
 
 def build_tables(pipeline: Pipeline[Bpe]) -> tuple[Arrays, Int64s]:
@@ -26,7 +30,7 @@ def build_tables(pipeline: Pipeline[Bpe]) -> tuple[Arrays, Int64s]:
     byte_ids = alphabet["byte_ids"]
     reachable = [made, byte_ids, alphabet["characters"] & NOTHING]
     if pipeline.model.whole_words:
-        reachable.append(list(pipeline.model.vocabulary.values()))
+        reachable.append(_possible_words(pipeline))
     lost = [byte for byte in range(256) if byte_ids[byte] == NOTHING and byte not in NEVER_IN_UTF8]
     tables = {
         "whole_words": np.array(pipeline.model.whole_words),
@@ -39,6 +43,14 @@ def build_tables(pipeline: Pipeline[Bpe]) -> tuple[Arrays, Int64s]:
         **_words(pipeline),
     }
     return tables, np.concatenate(reachable)
+
+
+def _possible_words(pipeline: Pipeline[Bpe]) -> list[int]:
+    """Tekken's vocabulary holds `<s>` and `[INST]`. Ruling those out saves counting them in every batch."""
+    vocabulary = pipeline.model.vocabulary
+    if pipeline.rule not in PATTERNS:
+        return list(vocabulary.values())
+    return [id_ for token, id_ in vocabulary.items() if not _ALWAYS_SPLIT.search(token)]
 
 
 def _check_sizes(pipeline: Pipeline[Bpe]) -> None:
