@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from prep.encode.step import Encoder
 from prep.errors import KernelFaultError
-from prep.job.setup import StartRunner, begin_scratch, clean_up, discard_work, open_workspace
+from prep.job.kernel_faults import record_kernel_fault, refuse_a_wrong_kernel
+from prep.job.setup import StartRunner, begin_scratch, clean_up, open_workspace
 from prep.loader.index import length_reader
 from prep.output.lease import holding
 from prep.output.manifest import Manifest
@@ -71,6 +72,7 @@ def _run_steps(job: Job, work: Workspace) -> Manifest:
 
 
 def _make(job: Job, start_runner: StartRunner, progress: Progress) -> Manifest:
+    refuse_a_wrong_kernel(job)
     try:
         with open_workspace(job, start_runner, progress) as work:
             if job.training:
@@ -85,12 +87,7 @@ def _make(job: Job, start_runner: StartRunner, progress: Progress) -> Manifest:
                 log.warning("%s All stored work is now checked, and what is bad is made again.", error)
                 return _run_steps(job, replace(work, trusts_stored=False))
     except KernelFaultError as error:
-        # Only a sample was checked, and a part's name does not say which engine made it.
-        job.lease.check()
-        discard_work(job)
-        raise KernelFaultError(
-            f"{error}\nThe job's stored parts may be wrong too, so they were removed."
-        ) from None
+        raise record_kernel_fault(job, error) from None
     except (NotSharedError, FileNotFoundError):
         job.lease.check()  # A run that took over while this one was suspended has removed its files.
         raise

@@ -152,8 +152,15 @@ def test_the_whole_reference_decides_where_the_abridged_one_differs(definition, 
     assert reference.seen == [texts]
 
 
-@pytest.mark.parametrize("scratch", [[], ["scratch.uri=scratch", "scratch.keep=true"]], ids=["own", "kept"])
-def test_a_rerun_publishes_no_part_that_a_wrong_kernel_made(tmp_path, monkeypatch, scratch):
+@pytest.mark.parametrize(
+    ("scratch", "remedy"),
+    [
+        ([], "execution.force=true"),
+        (["scratch.uri=scratch", "scratch.keep=true"], "tokenizer.engine=reference"),
+    ],
+    ids=["own", "kept"],
+)
+def test_a_rerun_publishes_no_part_that_a_wrong_kernel_made(tmp_path, monkeypatch, scratch, remedy):
     """The sample misses the first file's fault, and a later block's stops the job."""
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "in/a.jsonl", [*prose(100), "quern"])
@@ -170,6 +177,9 @@ def test_a_rerun_publishes_no_part_that_a_wrong_kernel_made(tmp_path, monkeypatc
         patched.setattr(GuardedEngine, "encode", stop_at_the_last)
         stopped = shardmill(*job_arguments("in", "out", *settings))
     assert (stopped.code, "so they were removed" in stopped.err) == (1, True)
-    rerun = prepare("in", "out", *settings, "tokenizer.engine=reference")
+    refused = shardmill(*job_arguments("in", "out", *settings))  # Its sample would find no fault.
+    assert (refused.code, "An earlier run of this job found the kernel wrong" in refused.err) == (1, True)
+    rerun = prepare("in", "out", *settings, remedy)
+    assert not list(tmp_path.rglob("*kernel-fault*"))
     assert rerun.run["parts_reused"] == 0
     assert rerun.tokens() == prepare("in", "right", f"tokenizer.name={GPT2}").tokens()
