@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.compiled import Arrays, compiled, inlined, subroutine
+from prep.compiled import Arrays, inlined, subroutine
 from prep.tokenizer.kernel.alphabet import Alphabet, multibyte_symbol
-from prep.tokenizer.kernel.cache import SHORT_WORD, Cache
+from prep.tokenizer.kernel.cache import SHORT_WORD
 from prep.tokenizer.kernel.intrinsics import fill, least, lesser, load, prefetch
 from prep.tokenizer.kernel.pairs import (
     ABSENT,
@@ -26,7 +26,7 @@ from prep.tokenizer.kernel.pairs import (
 )
 from prep.tokenizer.kernel.text import FIRST_LEAD
 from prep.tokenizer.kernel.view import View, on_huge_pages, zeros
-from prep.tokenizer.kernel.words import Buffers, WordBatch, WordList, encode_through_cache
+from prep.tokenizer.kernel.words import WordList, word_encoder
 
 IDS_PER_BYTE = 1
 LOCKSTEP_SYMBOLS = 2048
@@ -76,11 +76,6 @@ def new_scratch(longest_word: int) -> Chains:
 def load_model(tables: Arrays) -> BpeModel:
     alphabet = Alphabet(*(View(tables[name]) for name in Alphabet._fields))
     return BpeModel(alphabet, load_pairs(tables, "ranks"), on_huge_pages(tables["merged"]))
-
-
-@compiled
-def encode_words(batch: WordBatch, model: BpeModel, chains: Chains, cache: Cache, work: Buffers) -> int:
-    return encode_through_cache(batch, _encode, model, chains, cache, work)
 
 
 @subroutine
@@ -257,3 +252,6 @@ def _pop(heap: View, size: int) -> int:
         hole, child = child, 2 * child + 1
     heap[hole] = entry
     return size
+
+
+encode_words = word_encoder(_encode)

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from prep.arrays import Int64s
-from prep.compiled import Arrays, compiled, inlined, subroutine
+from prep.compiled import Arrays, inlined, subroutine
 from prep.tokenizer.kernel import trie
-from prep.tokenizer.kernel.cache import Cache
 from prep.tokenizer.kernel.intrinsics import as_bits, as_float, choose, prefetch
 from prep.tokenizer.kernel.scan import SPACE
 from prep.tokenizer.kernel.text import character
@@ -27,7 +26,7 @@ from prep.tokenizer.kernel.trie import (
     length_of,
 )
 from prep.tokenizer.kernel.view import View, on_huge_pages
-from prep.tokenizer.kernel.words import Buffers, WordBatch, WordList, encode_through_cache
+from prep.tokenizer.kernel.words import WordList, word_encoder
 from prep.tokenizer.pipeline import METASPACE, Pipeline, Unigram
 
 IDS_PER_BYTE = 2
@@ -180,6 +179,4 @@ def _read_out(
     return written
 
 
-@compiled
-def encode_words(batch: WordBatch, model: UnigramModel, lattice: Lattice, cache: Cache, work: Buffers) -> int:
-    return encode_through_cache(batch, _encode, model, lattice, cache, work)
+encode_words = word_encoder(_encode)

@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from prep.arrays import Int64s
-from prep.compiled import Arrays, compiled, inlined, subroutine
+from prep.compiled import Arrays, inlined, subroutine
 from prep.tokenizer.characters import SYMBOL, delimiter_kinds
 from prep.tokenizer.kernel import trie
-from prep.tokenizer.kernel.cache import Cache
 from prep.tokenizer.kernel.trie import END, LOCKSTEP_SYMBOLS, NO_MATCH, Lattice, TokenTrie, id_of, length_of
 from prep.tokenizer.kernel.view import View
-from prep.tokenizer.kernel.words import Buffers, WordBatch, WordList, encode_through_cache
+from prep.tokenizer.kernel.words import WordList, word_encoder
 from prep.tokenizer.pipeline import Pipeline, WordPiece
 
 IDS_PER_BYTE = 1
@@ -110,8 +109,4 @@ def _read_out(model: WordPieceModel, lattice: Lattice, position: int, ids: View,
     return written
 
 
-@compiled
-def encode_words(
-    batch: WordBatch, model: WordPieceModel, lattice: Lattice, cache: Cache, work: Buffers
-) -> int:
-    return encode_through_cache(batch, _encode, model, lattice, cache, work)
+encode_words = word_encoder(_encode)

@@ -6,8 +6,8 @@ every word has no branch. That step writes the ids of cache hits to a staging ar
 whose ids are spliced in at the end.
 
 The words that the cache lacks go to the model: `bpe`, `unigram` or `wordpiece`. Each of those modules offers
-`load_model(tables)`, `new_scratch(longest_word)`, `IDS_PER_BYTE`, and an `encode_words` that compiles this
-module's loop around its own `EncodeList`. So a tokenizer compiles only its own model.
+`load_model(tables)`, `new_scratch(longest_word)`, `IDS_PER_BYTE`, and `encode_words`, which is
+this module's loop compiled around its own `EncodeList`. So a tokenizer compiles only its own model.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep.compiled import inlined, subroutine
+from prep.compiled import compiled, inlined, subroutine
 from prep.tokenizer.kernel import cache as caching
 from prep.tokenizer.kernel.cache import FRONT_IDS, ID_MASK, IDS, NO_KEY, SHORT_WORD, Cache
 from prep.tokenizer.kernel.intrinsics import count_bits, load, masked, plus, prefetch, store
@@ -95,26 +95,33 @@ def new_buffers() -> Buffers:
     return Buffers(**views)
 
 
-@inlined
-def encode_through_cache(
-    batch: WordBatch, encode: EncodeList, model: Any, scratch: Any, cache: Cache, work: Buffers
-) -> int:
-    """Fill the batch's `tokens` and `offsets`. Return the number of ids."""
-    text = batch.text
-    written = segment = carried = 0
-    for base in range(0, text.size + 1, CHUNK_BYTES):
-        words = _list_starts(batch.bitmap, base, min(base + CHUNK_BYTES, text.size + 1), work, carried) - 1
-        segment = _flag_segments(batch.bounds, segment, work, words)
-        misses, staged = _probe_front(text, cache, work, words)
-        caching.make_room(cache, CHUNK_BYTES + SHORT_WORD)
-        new = _search_store(text, batch.ids, cache, work, misses)
-        encode(model, scratch, text, work.listed, new, cache.ids, cache.used[IDS])
-        for word in range(new):
-            caching.set_ids(cache, work.new[word], work.listed.id_ends[word])
-        written = _splice(batch, encode, model, scratch, cache, work, misses, staged, written)
-        # The last start is that of a word which ends in a later chunk.
-        work.starts[0], carried = work.starts[words], 1
-    return written
+def word_encoder(encode: EncodeList) -> Callable[[WordBatch, Any, Any, Cache, Buffers], int]:
+    """Return the compiled loop for one model. It fills the batch's `tokens` and `offsets`."""
+
+    def encode_words(batch: WordBatch, model: Any, scratch: Any, cache: Cache, work: Buffers) -> int:
+        text, listed = batch.text, work.listed
+        written = segment = carried = 0
+        for base in range(0, text.size + 1, CHUNK_BYTES):
+            words = (
+                _list_starts(batch.bitmap, base, min(base + CHUNK_BYTES, text.size + 1), work, carried) - 1
+            )
+            segment = _flag_segments(batch.bounds, segment, work, words)
+            misses, staged = _probe_front(text, cache, work, words)
+            caching.make_room(cache, CHUNK_BYTES + SHORT_WORD)
+            new = _search_store(text, batch.ids, cache, work, misses)
+            encode(model, scratch, text, listed, new, cache.ids, cache.used[IDS])
+            for word in range(new):
+                caching.set_ids(cache, work.new[word], listed.id_ends[word])
+            miss = 0
+            while miss <= misses:
+                miss, written, long_words = _splice(batch, cache, work, miss, misses, staged, written)
+                written = encode(model, scratch, text, listed, long_words, batch.tokens, written)
+            # The last start is that of a word which ends in a later chunk.
+            work.starts[0], carried = work.starts[words], 1
+        return written
+
+    encode_words.__module__ = encode.__module__  # So that the compile cache sees a change to the model.
+    return compiled(encode_words)
 
 
 @subroutine
@@ -188,20 +195,15 @@ def _search_store(text: View, ids: View, cache: Cache, work: Buffers, misses: in
 
 @subroutine
 def _splice(
-    batch: WordBatch,
-    encode: EncodeList,
-    model: Any,
-    scratch: Any,
-    cache: Cache,
-    work: Buffers,
-    misses: int,
-    staged: int,
-    written: int,
-) -> int:
-    """Write the staged ids, with those of the misses in their gaps."""
+    batch: WordBatch, cache: Cache, work: Buffers, first_miss: int, misses: int, staged: int, written: int
+) -> tuple[int, int, int]:
+    """Write the staged ids, with those of the misses in their gaps. Stop at a long word, and list it.
+
+    Return the miss to go on from, the new `written`, and the number of words listed.
+    """
     text, _, ids, _, tokens, offsets = batch
-    copied = 0
-    for miss in range(misses):
+    copied = work.gaps[first_miss - 1] if first_miss else 0
+    for miss in range(first_miss, misses):
         written = _copy(work.staged, copied, work.gaps[miss] - copied, tokens, written)
         copied = work.gaps[miss]
         word = work.missed[miss]
@@ -217,8 +219,8 @@ def _splice(
             written += 1
         else:
             work.listed.starts[0], work.listed.ends[0] = at, end
-            written = encode(model, scratch, text, work.listed, 1, tokens, written)
-    return _copy(work.staged, copied, staged - copied, tokens, written)
+            return miss + 1, written, 1
+    return misses + 1, _copy(work.staged, copied, staged - copied, tokens, written), 0
 
 
 @inlined
