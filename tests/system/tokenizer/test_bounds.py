@@ -47,5 +47,10 @@ def test_the_property_tests_stay_within_bounds():
 
 
 @pytest.mark.exhaustive
+def test_the_normalizers_stay_within_bounds():
+    run_checked("-m", "pytest", "-x", QUICK / "test_normalize.py", FAMILIES.with_name("test_normalizers.py"))
+
+
+@pytest.mark.exhaustive
 def test_the_real_vocabularies_stay_within_bounds():
     run_checked("-m", "pytest", "-x", FAMILIES)
