@@ -5,7 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -54,6 +55,44 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
             yield running.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def read_ahead(items: Iterator[Item], weigh: Callable[[Item], int], most: int) -> Generator[Item]:
+    """Take items on another thread, until those that wait for the caller weigh `most`.
+
+    An error is raised in its turn. When this ends, in any way, it cancels the thread and waits for it.
+    """
+    waiting: SimpleQueue[tuple[Item, int] | None] = SimpleQueue()
+    taken: SimpleQueue[int] = SimpleQueue()
+    cancelled = threading.Event()
+
+    def produce() -> None:
+        held = 0
+        for item in items:
+            waiting.put((item, weight := weigh(item)))
+            held += weight
+            while held >= most and not cancelled.is_set():
+                held -= taken.get()
+            check_cancelled()
+
+    with _pool(1, cancelled) as pool:
+        future = pool.submit(produce)
+        future.add_done_callback(lambda _: waiting.put(None))
+        try:
+            while weighed := _next_unless_cancelled(waiting):
+                yield weighed[0]
+                taken.put(weighed[1])
+            future.result()
+        finally:
+            cancelled.set()
+            taken.put(0)
+
+
+def _next_unless_cancelled(queue: SimpleQueue[Item]) -> Item:
+    while True:
+        check_cancelled()
+        with suppress(Empty):
+            return queue.get(timeout=0.1)
 
 
 def chain_ahead(

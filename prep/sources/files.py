@@ -1,7 +1,6 @@
 """An input file, its decompression, and the slices of it that blocks are made of."""
 
 import bz2
-import gzip
 import io
 import lzma
 import tarfile
@@ -15,6 +14,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 from backports import zstd
+from zlib_ng import gzip_ng, zlib_ng
 
 from prep import storage
 from prep.errors import UserError
@@ -27,7 +27,7 @@ STORED_CHUNK_BYTES = 1 << 16
 """Small, so that the position in a compressed file tells how much of it a sample took."""
 DAMAGE = (
     *(OSError, EOFError, OverflowError, UnicodeDecodeError, pa.ArrowException),
-    *(zlib.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile),
+    *(zlib.error, zlib_ng.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile),
 )
 
 
@@ -67,6 +67,10 @@ def _members(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[by
         data = b""
 
 
+def _gzip(file: BinaryIO) -> Any:
+    return gzip_ng.open(_Chunks(iter(partial(file.read, STORED_CHUNK_BYTES), b"")))
+
+
 def _zstd(file: BinaryIO) -> BinaryIO:
     """Allow the largest window, 2 GiB, which `zstd --long=31` writes and pyarrow refuses."""
     options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
@@ -83,8 +87,8 @@ def _by_pyarrow(codec: str, file: BinaryIO) -> Any:
 
 
 DECOMPRESSORS: dict[str, Callable[[BinaryIO], Any]] = {
-    ".gz": gzip.open,
-    ".gzip": gzip.open,
+    ".gz": _gzip,
+    ".gzip": _gzip,
     ".zst": _zstd,
     ".zstd": _zstd,
     ".bz2": lambda file: as_file(_members(file, bz2.BZ2Decompressor)),
@@ -165,7 +169,7 @@ class SourceFile:
             return replace(self, entry=replace(self.entry, uri=f"{self.shown}, made from {name}"), name=name)
         return replace(self, entry=replace(self.entry, uri=self.shown + name[len(self.name) :]), name=name)
 
-    def decompress(self, stored: BinaryIO, gunzip: Callable[[BinaryIO], Any] = gzip.open) -> BinaryIO:
+    def decompress(self, stored: BinaryIO, gunzip: Callable[[BinaryIO], Any] = _gzip) -> BinaryIO:
         if not (self.compression and self.entry.size):
             return stored
         content: BinaryIO = (gunzip if self.is_gzip else DECOMPRESSORS[self.compression])(stored)

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from prep.threads import chain_ahead, check_cancelled, map_ahead, pause
+from prep.threads import chain_ahead, check_cancelled, map_ahead, pause, read_ahead
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -62,3 +62,33 @@ def test_closing_ends_a_pause_also_in_a_thread_that_a_stream_started():
     assert is_pausing.wait(60)
     chained.close()
     assert not is_over.is_set()
+
+
+def test_reading_ahead_stops_at_its_weight_and_ends_with_the_caller():
+    made, is_full = [], threading.Event()
+
+    def items():
+        for number in itertools.count():
+            made.append(number)
+            if number == 3:
+                is_full.set()
+            yield number
+
+    threads = threading.active_count()
+    ahead = read_ahead(items(), lambda _: 3, 10)
+    assert next(ahead) == 0
+    assert is_full.wait(60)
+    ahead.close()
+    assert made == [0, 1, 2, 3]
+    assert threading.active_count() <= threads
+
+
+def test_reading_ahead_gives_every_item_before_the_error():
+    def items():
+        yield from [None, *range(500)]
+        raise ValueError("cut off")
+
+    ahead = read_ahead(items(), lambda item: item or 0, 100)
+    assert list(itertools.islice(ahead, 501)) == [None, *range(500)]
+    with pytest.raises(ValueError, match="cut off"):
+        next(ahead)
