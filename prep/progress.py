@@ -58,6 +58,8 @@ class Progress:
 
     def __init__(self) -> None:
         self.step = Step("resolve")
+        self.placement = ""
+        """Where the job runs, in words."""
         self.totals: Counter[str] = Counter()
         self.funnel_seconds: dict[str | None, dict[str, float]] = defaultdict(dict)
         """By source, and by step of its funnel."""
@@ -80,4 +82,4 @@ class Progress:
         """Return the figures for `run.json`."""
         totals = ("parts_encoded", "parts_reused", "text_bytes_in_parts", "text_bytes_by_reference")
         seconds = {name: round(seconds, 3) for name, seconds in self._seconds.items()}
-        return {"seconds": seconds, **{name: self.totals[name] for name in totals}}
+        return {"ran": self.placement, "seconds": seconds, **{name: self.totals[name] for name in totals}}

@@ -3,12 +3,10 @@
 This module has the interface, and the runner behind `execution.mode=inline`. Ray's is in `ray_jobs`.
 """
 
-import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from glob import glob
 from importlib.util import find_spec
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -16,14 +14,10 @@ from threading import Lock
 from typing import Any, Generic, Protocol, TypeVar
 
 from prep.errors import JobError, UserError
+from prep.machine import allowed_cpus, has_gpu
 from prep.numerals import plural
 from prep.recipe import Device
 from prep.threads import chain_ahead, check_cancelled
-
-DEFAULT_THREADS = 2
-"""Each thread needs as much memory as a Ray worker. `execution.workers` sets another number."""
-GPU_DEVICES = ("/dev/nvidia[0-9]*", "/dev/kfd", "/dev/dxg")
-"""NVIDIA's, AMD's, and any under WSL."""
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
@@ -62,8 +56,8 @@ class WorkerNeeds:
         return f"{self.name} needs {plural(self.cpus, 'CPU')}{gpus} for each worker"
 
     def check_this_machine(self) -> None:
-        """For work outside Ray. The user's code may reach a GPU without torch, so torch is not asked."""
-        if self.gpus and not any(map(glob, GPU_DEVICES)):
+        """For work outside Ray."""
+        if self.gpus and not has_gpu():
             raise UserError(
                 f"{self}, but this machine has no GPU. Run it on one that has, or set `gpus` to 0."
             )
@@ -190,7 +184,7 @@ class ThreadRunner:
     """Runs everything in this process. With one thread, everything runs on the caller's own."""
 
     def __init__(self, threads: int | None = None) -> None:
-        self._threads = threads or min(DEFAULT_THREADS, allowed_cpus())
+        self._threads = threads or allowed_cpus()
 
     def map(
         self, function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
@@ -259,7 +253,3 @@ def has_cuda(name: str) -> bool:
     import torch
 
     return bool(torch.cuda.is_available())
-
-
-def allowed_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -12,3 +12,5 @@ output:
   shard_tokens: 2M
 mask:
   enabled: true
+execution:
+  mode: ray # Inline would be quicker, but the demo also shows that Ray works here.

@@ -25,8 +25,9 @@ from prep.recipe import Shuffle
 from prep.records import IDS, KEY_PREFIX, RECORD_PREFIX, columns_under, is_kept
 from prep.runner import Client
 from prep.sources.blocks import Block
-from prep.sources.records import BATCH_BYTES
-from prep.threads import check_cancelled
+from prep.sources.files import Slice
+from prep.sources.records import BATCH_BYTES, Batch
+from prep.threads import check_cancelled, read_ahead
 from prep.tokenizer.load import load_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
@@ -168,7 +169,7 @@ class BlockEncoder:
         def tables() -> Iterator[pa.Table]:
             nonlocal rows, stored_bytes
             for piece in block.slices:
-                for batch in self._read_slice(piece):
+                for batch in self._batches_of(piece):
                     check_cancelled()
                     rows, stored_bytes = batch.next_row, stored_bytes + batch.stored_bytes
                     yield batch.records
@@ -189,6 +190,14 @@ class BlockEncoder:
                 return
             stored_bytes = 0
         yield None, Reading(True, rows, stored_bytes)
+
+    def _batches_of(self, piece: Slice) -> Iterator[Batch]:
+        """No other worker can share a large compressed file, so a second thread reads a part ahead."""
+        batches, block_bytes = self._read_slice(piece), self._encoding.pipeline.source.block_bytes
+        if piece.stop - piece.start <= block_bytes:
+            return batches
+        most = BLOCKS_IN_A_PART * block_bytes
+        return read_ahead(batches, lambda batch: batch.records.get_total_buffer_size() + RECORD_WEIGHT, most)
 
     def _weights(self, records: pa.Table) -> Int64s:
         """Texts for `output.dropped` count too, unless the parts' boundaries decide the documents' order."""

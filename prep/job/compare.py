@@ -11,6 +11,7 @@ import orjson
 from prep.errors import UserError
 from prep.filenames import SAVED_TOKENIZER
 from prep.job.text_sample import SampledText, sample_text
+from prep.machine import allowed_cpus
 from prep.numerals import plural
 from prep.output.folder import OutputFolder, outputs_among
 from prep.parts.receipt import Counts
@@ -18,7 +19,6 @@ from prep.recipe import Budget, Count, Execution, Recipe, TokenizerSettings
 from prep.resolve.checks import NO_INPUT, check_recipe
 from prep.resolve.shard_tokenizer import with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
-from prep.runner import allowed_cpus
 from prep.threads import map_ahead
 from prep.tokenizer.engine import Engine
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine

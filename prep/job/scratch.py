@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
 from prep.formats import text_format
+from prep.job.placement import place
+from prep.machine import allowed_cpus
 from prep.parts.volume import Usage, Volume
 from prep.recipe import SPLITS, Shuffle, SplitName
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
-from prep.runner import DEFAULT_THREADS, allowed_cpus
 from prep.shape.after import estimate_earlier_keys
 from prep.shape.dedup import corpus_filter
 from prep.shape.mixture import estimate_mixture
@@ -98,7 +99,8 @@ class ScratchEstimate:
 
     def _blocks_at_once(self, source: ResolvedSource) -> float:
         """A cluster's size is not known before it starts, so this machine stands for it."""
-        execution = self._job.execution
-        if execution.mode == "ray":
-            return BLOCKS_FOR_A_RAY_WORKER * (execution.workers or allowed_cpus())
-        return 1 if source.settings.user_code else execution.workers or min(DEFAULT_THREADS, allowed_cpus())
+        placement = place(self._job)
+        workers = placement.workers or allowed_cpus()
+        if placement.mode == "ray":
+            return BLOCKS_FOR_A_RAY_WORKER * workers
+        return 1 if source.settings.user_code else workers

@@ -7,6 +7,7 @@ from functools import partial
 from prep import storage
 from prep.encode.step import encoding_of
 from prep.filenames import MANIFEST
+from prep.job.placement import place
 from prep.parts.part import narrowest_dtype
 from prep.parts.workspace import SharedStorageCheck, Workspace
 from prep.progress import Progress
@@ -34,7 +35,8 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
     if job.tokenizes:
         job.engine  # noqa: B018  This tests the tokenizer, which should fail before the cluster starts.
     progress.begin("start")
-    with start_runner(job.execution) as runner:
+    progress.placement = str(placement := place(job))
+    with start_runner(placement.apply_to(job.execution)) as runner:
         runner.on_other_nodes(check)
         dtype = narrowest_dtype(job.tokenizer.id_limit).name
         yield Workspace(fingerprint, job.scratch, check, dtype, runner, progress)

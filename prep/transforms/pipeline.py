@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from prep.arrays import flags, with_columns
 from prep.errors import UserError
+from prep.machine import allowed_cpus
 from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, REPOSITORIES, TOKENIZE
 from prep.recipe import Filter, Source, Template
 from prep.records import (
@@ -23,7 +24,7 @@ from prep.records import (
     Records,
     is_kept,
 )
-from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds, allowed_cpus
+from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds
 from prep.sources.blocks import Block
 from prep.sources.readers import name_record
 from prep.sources.records import Request

@@ -10,6 +10,7 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 
 import prep
+from prep.machine import has_ray
 from prep.recipe import Execution
 from prep.runner import Runner, ThreadRunner
 from ray_jobs.runners import ray_internals
@@ -58,11 +59,6 @@ def start_runner(execution: Execution) -> Iterator[Runner]:
                 yield RayRunner(execution.workers, can_grow)
             except RayError as error:
                 raise ray_failed(str(error)) from None
-
-
-def has_ray() -> bool:
-    """Whether this process is already connected to a Ray. This does not import it."""
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextmanager

@@ -23,9 +23,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from prep.errors import JobError, UserError
+from prep.machine import has_ray
 from prep.recipe import Execution
 from prep.runner import Pending, Runner
-from ray_jobs.runners import has_ray, start_runner
+from ray_jobs.runners import start_runner
 
 SECONDS_TO_STOP = 30
 _RUNNER = 0

@@ -18,7 +18,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from prep.errors import JobError
-from prep.runner import allowed_cpus
+from prep.machine import allowed_cpus
 
 SWITCHES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this makes Ray listen on loopback only.
@@ -37,7 +37,6 @@ START_API_SERVER = "ray._private.node:Node.start_api_server"
 """Without a dashboard, all that this server does is ask cloud metadata addresses, for usage reports."""
 START_PROCESS = "ray._private.services:start_ray_process"
 KILL_PROCESSES = "ray._private.node:Node.kill_all_processes"
-COUNT_CPUS = "ray._private.utils:get_num_cpus"
 GCS_CLIENT = "ray.experimental.internal_kv:internal_kv_get_gcs_client"
 THIS_WORKER = "ray._private.worker:global_worker"
 _EXECUTION = "ray.data._internal.execution"
@@ -123,7 +122,7 @@ def start_local(workers: int | None) -> None:
         try:
             ray.init(
                 address="local",
-                num_cpus=workers or _usable_cpus(),
+                num_cpus=workers or allowed_cpus(),  # Ray's own count ignores `taskset`.
                 include_dashboard=False,
                 object_store_memory=OBJECT_STORE_BYTES,
                 logging_level=logging.ERROR,
@@ -146,13 +145,6 @@ def _not_private(cause: str) -> JobError:
         f"Ray {version('ray')} cannot be kept to this machine: {cause}. Install the version of Ray that "
         "shardmill asks for, name a cluster in RAY_ADDRESS, or set execution.mode=inline."
     )
-
-
-def _usable_cpus() -> int:
-    """Ray's count respects a container's quota, but not `taskset` or a batch scheduler's affinity."""
-    if not _can_use(COUNT_CPUS):
-        return allowed_cpus()
-    return max(1, min(allowed_cpus(), int(resolve_name(COUNT_CPUS)(override_docker_cpu_warning=True))))
 
 
 def stop_local() -> None:

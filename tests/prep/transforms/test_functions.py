@@ -267,7 +267,7 @@ def test_setting_the_text_under_its_name_in_the_input_is_refused(job, tmp_path, 
 
 
 def test_a_class_that_needs_a_gpu_runs_inline_only_where_there_is_one(pages, tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.runner.GPU_DEVICES", [str(tmp_path / "nvidia[0-9]*")])
+    monkeypatch.setattr("prep.machine.GPU_DEVICES", [str(tmp_path / "nvidia[0-9]*")])
     setting, out = f"source.transforms.t.kind={HERE}:OnGpu", tmp_path / "out"
     said = "source.transforms.t needs 1 CPU and 1 GPU for each worker, but this machine has no GPU"
     assert said in refusal(pages, out, setting)

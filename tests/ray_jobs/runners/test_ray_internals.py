@@ -11,7 +11,7 @@ from ray_jobs.runners import ray_internals as internals
 
 KEEP_RAY_PRIVATE = [internals.LISTENS_ON_NETWORK, internals.START_API_SERVER, internals.START_PROCESS]
 SAVE_TIME = [
-    *(internals.KILL_PROCESSES, internals.COUNT_CPUS, internals.CREATE_AUTOSCALER),
+    *(internals.KILL_PROCESSES, internals.CREATE_AUTOSCALER),
     *(internals.GCS_CLIENT, internals.THIS_WORKER),
     *(*internals.BACKPRESSURE, *internals.UNUSED_PROCESSES, *internals.UNUSED_ACTORS),
 ]
