@@ -143,7 +143,7 @@ push:
   private: true
 
 execution:
-  mode: ray
+  mode: auto
   workers: null
   force: false
   check_shards: true

@@ -1,25 +1,17 @@
-"""The project's numba decorators, and the folder that caches compiled code and tables.
+"""The project's numba decorators, and how compiled code and tables are named in the cache.
 
 numba stores its own cache beside the source and keys it by the path, so it is lost on a read-only install and
 in the fresh folder of each `ray job submit`. It also misses edits to the functions that a kernel calls. Ours
 is in the user's cache folder, keyed by the text of the kernel's module and of every module that it imports.
 
-Damaged machine code crashes the process, and a damaged table gives wrong ids. So each entry is one file that
-begins with a checksum of its name and its content. An entry that fails the check is made again.
-
 With NUMBA_BOUNDSCHECK=1 every index is checked, and that code is cached separately.
 """
 
-import atexit
-import contextlib
 import functools
 import hashlib
 import io
-import os
 import pickle
 import re
-import shutil
-import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -31,10 +23,10 @@ import numpy as np
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
-from xxhash import xxh3_128
+
+from prep import cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Content = TypeVar("Content")
 Arrays = dict[str, NDArray[Any]]
 
 _ROOT = Path(__file__).parents[1]
@@ -80,21 +72,6 @@ def subroutine(function: Function, **options: bool) -> Function:
     return cast(Function, numba.extending.register_jitable(error_model="numpy", **options)(function))
 
 
-@functools.cache
-def cache_folder() -> Path:
-    """Return SHARDMILL_CACHE, or `shardmill` in the user's cache folder, or else a temporary folder."""
-    try:
-        base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(os.environ.get("SHARDMILL_CACHE") or Path(base) / "shardmill")
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):
-        # Not a fixed name under /tmp: another user could put code there for us to run.
-        folder = Path(tempfile.mkdtemp(prefix="shardmill-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
 def cached_arrays(module: str, library: str, subject: str, make: Callable[[], Arrays]) -> Arrays:
     """Return `make()`, cached on disk by a module's source, a library's version and the subject's name."""
 
@@ -102,38 +79,13 @@ def cached_arrays(module: str, library: str, subject: str, make: Callable[[], Ar
         return {name: np.load(stream) for name in np.load(stream).tolist()}
 
     key = f"{source_hash(module)} {library} {version(library)} {subject}"
-    file = cache_folder() / "tables" / f"{_short_hash(key)}.arrays"
-    if (arrays := _load(file, parse)) is None:
+    entry = f"tables/{_short_hash(key)}.arrays"
+    if (arrays := cache.load(entry, parse)) is None:
         arrays, content = make(), io.BytesIO()
         for array in (np.array(list(arrays)), *arrays.values()):
             np.save(content, array, allow_pickle=False)
-        _store(file, content.getvalue())
+        cache.store(entry, content.getvalue())
     return arrays
-
-
-def _load(file: Path, parse: Callable[[BinaryIO], Content]) -> Content | None:
-    """Return None if the entry is missing or damaged. Nothing is parsed until all of it has been checked."""
-    checksum = xxh3_128(file.name.encode())
-    with contextlib.suppress(OSError), file.open("rb") as stream:
-        stored = stream.read(checksum.digest_size)
-        while chunk := stream.read(1 << 18):
-            checksum.update(chunk)
-        if stored == checksum.digest():
-            stream.seek(checksum.digest_size)
-            return parse(stream)
-    return None
-
-
-def _store(file: Path, content: bytes) -> None:
-    """Several processes may do this at once, since the file appears atomically."""
-    checksum = xxh3_128(file.name.encode())
-    checksum.update(content)
-    with contextlib.suppress(OSError):  # With a full disk we lose only time.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            with (whole := Path(folder) / file.name).open("wb") as stream:
-                stream.writelines([checksum.digest(), content])
-            whole.replace(file)
 
 
 def _short_hash(text: str) -> str:
@@ -185,7 +137,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         return cls(function, file)
 
     def get_cache_path(self) -> str:
-        return str(cache_folder() / "code")
+        return str(cache.cache_folder() / "code")
 
     def get_source_stamp(self) -> str:
         return self._key
@@ -207,15 +159,15 @@ class _CodeCache(caching.FunctionCache):  # type: ignore[misc]
         # numba's own method first loads the whole compiler, which takes longer than importing numba.
         rtsys.initialize(context)
         key = self._index_key(signature, context.codegen())
-        stored_key, code = _load(self._file(key), pickle.load) or (None, None)
+        stored_key, code = cache.load(self._entry(key), pickle.load) or (None, None)
         # Two types may print alike, and then their signatures share a file.
         return self._impl.rebuild(context, code) if stored_key == key else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if self._impl.check_cachable(result):
             key = self._index_key(signature, result.codegen)
-            _store(self._file(key), serialize.dumps((key, self._impl.reduce(result))))
+            cache.store(self._entry(key), serialize.dumps((key, self._impl.reduce(result))))
 
-    def _file(self, key: object) -> Path:
+    def _entry(self, key: object) -> str:
         name = _short_hash(f"{self._impl.locator.get_source_stamp()} {key}")
-        return Path(self.cache_path) / f"{self._impl.filename_base}.{name}.code"
+        return f"code/{self._impl.filename_base}.{name}.code"

@@ -277,7 +277,7 @@ class Recipe:
 class Execution:
     """Where a job runs and how fast. Users find these in several groups, so each field names its key."""
 
-    mode: Annotated[Literal["ray", "inline"], "execution.mode"] = "ray"
+    mode: Annotated[Literal["auto", "ray", "inline"], "execution.mode"] = "auto"
     workers: Annotated[Count | None, "execution.workers"] = None
     force: Annotated[bool, "execution.force"] = False
     check_shards: Annotated[bool, "execution.check_shards"] = True

@@ -42,6 +42,13 @@ def _pool(threads: int, cancelled: threading.Event | None) -> ThreadPoolExecutor
     return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_own, "cancelled", cancelled))
 
 
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    pool = _pool(1, _cancellation())
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future
+
+
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """Map in order on threads. Unlike `Executor.map`, hold at most `ahead` results that nobody has taken."""
     pool = _pool(max(1, ahead), _cancellation())

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import islice
 
+from prep.cache import with_cache
 from prep.encode.blocks import BlockEncoder, Encoding
 from prep.encode.conversations import ConversationRules
 from prep.encode.loss_masks import WithLossMasks
@@ -167,9 +168,10 @@ class Encoder:
                 return tokens * source.max_passes >= share
 
     def _pool(self, sources: Sequence[ResolvedSource], items: Sequence[tuple[int, Block]]) -> _Pool:
+        encodings = [encoding_of(self._job, source) for source in sources]
         try:
             yield from self._work.runner.pool(
-                partial(PoolWorker, [encoding_of(self._job, source) for source in sources], self._work),
+                with_cache(partial(PoolWorker, encodings, self._work)),
                 items,
                 may_stop_early=any(source.may_stop_early for source in sources),
                 is_thread_safe=not sources[0].settings.user_code,  # The user's code may hold state.

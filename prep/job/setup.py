@@ -14,6 +14,7 @@ from prep.progress import Progress
 from prep.recipe import Execution
 from prep.resolve.step import Job
 from prep.runner import Runner
+from prep.threads import in_background
 from prep.transforms.classifier.store import write_marker
 from prep.write.step import mask_task
 
@@ -32,11 +33,12 @@ def open_workspace(job: Job, start_runner: StartRunner, progress: Progress) -> I
     markers = [write_marker(job.scores_uri, model) for model in models]
     scores = {"scores.uri": markers[0]} if markers else {}
     check = SharedStorageCheck({"output.uri": job.lease.uri, "scratch.uri": marker, **scores, **inputs})
-    if job.tokenizes:
-        job.engine  # noqa: B018  This tests the tokenizer, which should fail before the cluster starts.
     progress.begin("start")
     progress.placement = str(placement := place(job))
+    # Testing the tokenizer may have to compile the kernel. Ray starts meanwhile.
+    engine = in_background(lambda: job.engine if job.tokenizes else None)
     with start_runner(placement.apply_to(job.execution)) as runner:
+        engine.result()
         runner.on_other_nodes(check)
         dtype = narrowest_dtype(job.tokenizer.id_limit).name
         yield Workspace(fingerprint, job.scratch, check, dtype, runner, progress)

@@ -1,10 +1,12 @@
 """Damage to the cache of tables and code. tests/system/tokenizer/test_start.py tests it across processes."""
 
+import pickle
 from collections import namedtuple
 
 import numpy as np
 import pytest
 
+from prep import cache
 from prep import compiled as compiling
 
 TABLES = {
@@ -19,7 +21,7 @@ Swapped.__qualname__ = "Swapped"
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
 
 
 def damaged(data, step):
@@ -78,3 +80,13 @@ def test_damaged_code_is_never_loaded_and_is_compiled_again(tmp_path):
 def test_each_signature_gets_its_own_code_even_if_two_print_alike():
     pairs = [Pair(1, 2), Pair(0.5, 2), Pair(1, 2), Pair(0.5, 2), Swapped(1, 2)]
     assert list(map(result_and_hits, pairs)) == [(1, 0), (0.5, 0), (1, 1), (0.5, 1), (2, 0)]
+
+
+def test_a_pickle_brings_code_and_tables_to_a_machine_that_has_none(tmp_path, monkeypatch):
+    assert [load_tables(), result_and_hits(Pair(1, 2))] == [True, (1, 0)]
+    sent = pickle.dumps(cache.with_cache(abs))
+    for machine in ("a child of the driver", "a new node"):
+        monkeypatch.setattr(cache, "cache_folder", lambda machine=machine: tmp_path / machine)
+        sent = pickle.dumps(function := pickle.loads(sent))
+        assert function(-3) == 3
+        assert [load_tables(), result_and_hits(Pair(1, 2))] == [False, (1, 1)]

@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from prep import storage
-from prep.compiled import cache_folder
+from prep.cache import cache_folder
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
 from prep.storage import Entry

@@ -1,6 +1,6 @@
 """A language model in a bucket, on a node that has to fetch it, and after a kill."""
 
-from prep.compiled import cache_folder
+from prep.cache import cache_folder
 from prep.output.lease import LEASE
 from tests.support import gate
 from tests.support.cluster import NODE, running_cluster
