@@ -7,11 +7,15 @@ is in the user's cache folder, keyed by the text of the kernel's module and of e
 With NUMBA_BOUNDSCHECK=1 every index is checked, and that code is cached separately.
 """
 
+import contextlib
 import functools
 import hashlib
 import io
+import os
 import pickle
 import re
+import subprocess
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -31,6 +35,13 @@ Arrays = dict[str, NDArray[Any]]
 
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^ *(?:from|import) (prep[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
+_COMPILE = """
+import sys; sys.path[:] = {path!r}
+import gc, os, pickle, pkgutil; gc.disable()
+signature = sys.stdin.buffer.read()
+pkgutil.resolve_name({name!r}).compile(pickle.loads(signature))
+os._exit(0)
+"""
 
 
 def compiled(function: Function) -> Function:
@@ -56,6 +67,32 @@ def _remembering(type_of: Callable[[object], Any]) -> Callable[[object], Any]:
         return known[key]
 
     return remembered
+
+
+def compile_in_another_process(function: Callable[..., Any], *arguments: object) -> None:
+    """Begin to compile a function for such arguments, unless it is cached. Its first call waits for that.
+
+    A process compiles only one function at a time, so this lets the caller compile others meanwhile.
+    """
+    dispatcher: Any = function
+    signature = tuple(map(dispatcher.typeof_pyval, arguments))
+    if signature in dispatcher.overloads:
+        return
+    if not dispatcher._cache.has(signature, dispatcher.targetctx):
+        path = [each for each in sys.path if isinstance(each, str)]
+        child = subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}"),
+            ],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # If it fails, the caller compiles the function, and sees why.
+            env=os.environ | {"SHARDMILL_CACHE": str(cache.cache_folder())},
+        )
+        with contextlib.suppress(BrokenPipeError), cast(BinaryIO, child.stdin) as pipe:
+            pipe.write(serialize.dumps(signature))
+        dispatcher._cache.compiler = child
 
 
 def inlined(function: Function) -> Function:
@@ -154,8 +191,14 @@ class _CodeCache(caching.FunctionCache):  # type: ignore[misc]
     """Each signature has a file of its own. numba's index is not used, nor its files, which have no check."""
 
     _impl_class = _CodeCacheImpl
+    compiler: subprocess.Popen[bytes] | None = None
+
+    def has(self, signature: Any, context: Any) -> bool:
+        return (cache.cache_folder() / self._entry(self._index_key(signature, context.codegen()))).exists()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        if self.compiler:
+            self.compiler.wait()
         # numba's own method first loads the whole compiler, which takes longer than importing numba.
         rtsys.initialize(context)
         key = self._index_key(signature, context.codegen())

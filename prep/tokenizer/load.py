@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from prep.machine import allowed_cpus
 from prep.tokenizer.engine import Engine
 from prep.tokenizer.guard import GuardedEngine, is_slow_to_load
 from prep.tokenizer.pipeline import Unrecognised
@@ -38,7 +39,9 @@ def prepare_engine(
         reference()
         return EnginePlan("reference")
     try:
-        kernel, added_tokens, splits_by_regex = _kernel(definition, reference)
+        kernel, added_tokens, splits_by_regex = _kernel(
+            definition, reference, has_spare_core=allowed_cpus() > 1
+        )
     except Unrecognised as reason:
         reference()
         return EnginePlan("reference", str(reason))
@@ -60,7 +63,9 @@ def load_engine(definition: Definition, plan: EnginePlan) -> Engine:
     return GuardedEngine(_kernel(definition, reference)[0], reference, definition)
 
 
-def _kernel(definition: Definition, reference: Callable[[], Engine]) -> tuple[Engine, list[str], bool]:
+def _kernel(
+    definition: Definition, reference: Callable[[], Engine], *, has_spare_core: bool = False
+) -> tuple[Engine, list[str], bool]:
     """Return the fast engine, the added tokens' text, and whether it splits by regular expressions."""
     if definition.kind == "forgebpe":
         from prep.tokenizer.forgebpe.encoder import ForgeEngine
@@ -71,7 +76,8 @@ def _kernel(definition: Definition, reference: Callable[[], Engine]) -> tuple[En
     from prep.tokenizer.kernel.tables import load_tables
 
     tables = load_tables(definition)
-    return KernelEngine(tables, reference), tables["added"].tolist(), str(tables["rule"]) == "regex"
+    kernel = KernelEngine(tables, reference, has_spare_core=has_spare_core)
+    return kernel, tables["added"].tolist(), str(tables["rule"]) == "regex"
 
 
 def _lazy_reference(definition: Definition) -> Callable[[], Engine]:

@@ -56,7 +56,7 @@ def run_probes(
         if markup:
             both = [engine.encode_markup(_with_ranges(texts, seed)) for seed in range(2)]
         else:
-            both = [engine.encode(texts, control=control) for control in (False, True)]
+            both = [engine.encode(texts, control=control) for control in (True, False)]
         tokens, lengths = [comparable(each) for each in both], [each.lengths for each in both]
         return {"tokens": np.concatenate(tokens), "lengths": np.concatenate(lengths)}
 

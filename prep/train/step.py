@@ -10,6 +10,7 @@ from itertools import groupby
 
 import numpy as np
 
+from prep.cache import with_cache
 from prep.errors import JobError, UserError
 from prep.numerals import plural, size
 from prep.output.manifest import Json
@@ -137,7 +138,7 @@ def _tallies(
         own = list(run)
         source = sources[own[0].source]
         pool = work.runner.pool(
-            partial(WordWorker, texts, training.settings.split, work.check_shared_storage),
+            with_cache(partial(WordWorker, texts, training.settings.split, work.check_shared_storage)),
             own,
             may_stop_early=True,  # The pool then works only a little ahead, so few counts wait in the driver.
             is_thread_safe=not source.settings.user_code,

@@ -80,6 +80,7 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     ]
     if ignored := run.get("passed_over"):
         rows.append(("ignored", _some(ignored)))
+    rows.append(("ran", run.get("ran", "")))
     if storage.stat(storage.join(output_uri, REPORT)):
         rows.append(("report", storage.join(place, REPORT)))
     say(title)
@@ -202,10 +203,13 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
 
 
 def _input(job: "Job") -> Iterator[tuple[str, str]]:
+    from prep.job.placement import place  # `inspect` has no need for the steps, which are slow to import.
+
     files = [file for source in job.inputs for file in source.input.files]
     stored = size(sum(file.stored_size for file in files))
     blocks = sum(len(source.blocks) for source in job.inputs)
     yield "input", f"{plural(len(files), 'file')}, {stored} in {plural(blocks, 'block')}"
+    yield "runs", str(place(job))
     if ignored := [name for source in job.inputs for name in source.input.passed_over]:
         yield "ignored", _some(ignored)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from prep.arrays import Int64s, T
-from prep.compiled import Arrays, compiled
+from prep.compiled import Arrays, compile_in_another_process, compiled
 from prep.errors import UserError
 from prep.tokenizer.engine import (
     Encoded,
@@ -46,7 +46,9 @@ _USUAL_LONGEST_WORD = 1 << 14
 class KernelEngine:
     """Not thread-safe: encoding changes the word cache."""
 
-    def __init__(self, tables: Arrays, reference: Callable[[], Engine]) -> None:
+    def __init__(
+        self, tables: Arrays, reference: Callable[[], Engine], *, has_spare_core: bool = False
+    ) -> None:
         """`reference` gives the engine for the rare document that the kernel cannot decide."""
         self._reference = reference
         rule = str(tables["rule"])
@@ -66,6 +68,11 @@ class KernelEngine:
         self._model = self._algorithm.load_model(tables)
         self._scratch = self._algorithm.new_scratch(_USUAL_LONGEST_WORD)
         self._cache, self._buffers = new_cache(), new_buffers()
+        if has_spare_core:  # Pass 4 takes about as long to compile as all the rest.
+            types = np.uint8, np.int64, np.int64, np.uint8, np.uint32, np.int64
+            batch = WordBatch(*(View(np.zeros(0, each)) for each in types))
+            state = self._model, self._scratch, self._cache, self._buffers
+            compile_in_another_process(self._algorithm.encode_words, batch, *state)
         if len(tables["words.ids"]):
             text, bounds, ids = (View(tables[f"words.{name}"]) for name in ("text", "bounds", "ids"))
             preload_words(self._cache, text, bounds, ids, bool(tables["whole_words"]))
