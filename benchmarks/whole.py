@@ -7,30 +7,34 @@ import argparse
 import hashlib
 import json
 import multiprocessing
+import os
+import shutil
 import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.commands import PEERS, Command, copies, keep_to_this_machine, race, shardmill
+from benchmarks.commands import PEERS, Command, copies, keep_to_this_machine, measure, race, shardmill
 from prep.recipe import TokenizerSettings
 from prep.tokenizer.kernel.engine import KernelEngine
 from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.resolve import resolve_tokenizer
-from tests.support.material import GPT2, ROOT, hub_file
+from tests.support.material import CACHE, GPT2, ROOT, hub_file
 
 SHARD_TOKENS = 10_000_000
+ON_RAY = "execution.mode=ray"
 SPEEDRUN = ("recipe=speedrun", "mask.enabled=false", f"output.shard_tokens={SHARD_TOKENS}")
 
 
-def decode_and_encode_seconds(files: list[Path]) -> float:
+def decode_and_encode_seconds(files: list[Path], tokenizer: str) -> float:
     """Time nine passes with a warm word cache. Two processes do so at once, since cores slow each other."""
-    definition = resolve_tokenizer(TokenizerSettings(GPT2)).definition
+    definition = resolve_tokenizer(TokenizerSettings(tokenizer)).definition
     engine = KernelEngine(load_tables(definition), lambda: ReferenceEngine(definition))
     for number in range(10):
         if number == 1:
@@ -61,28 +65,77 @@ class Benchmark:
 
         commands = {}
         for source in (self.one, self.ten):
-            for mode in ("ray", "inline"):
+            for mode in ("ray", "auto"):
                 settings = f"source.path={source}", f"execution.mode={mode}"
                 commands[f"{mode} {source.name}"] = shardmill(*SPEEDRUN, *settings)
             commands[f"script {source.name}"] = script(source)
         seconds = {name: run.seconds for name, run in race(commands, self.rounds, note).items()}
         assert all(len(found) == 1 for found in digests.values()), "the shards differ"
-        for name in ("ray 10", "ray 1", "inline 10", "inline 1"):
+        for name in ("ray 10", "ray 1", "auto 10", "auto 1"):
             print(f"{name}: {seconds[f'script {name.split()[1]}'] / seconds[name]:.2f} times the script")
-        ours, theirs = (seconds[f"{name} 10"] - seconds[f"{name} 1"] for name in ("ray", "script"))
-        with multiprocessing.get_context("spawn").Pool(2) as pool:
-            floor = statistics.mean(pool.map(decode_and_encode_seconds, [self.files] * 2)) / 2
-        print(f"nine more copies: {ours:.1f} s, {ours / theirs:.3f} of the script's cost")
-        print(
-            f"  {ours / floor:.2f} times parquet decoding plus the bare kernel, on two cores ({floor:.1f} s)"
-        )
+
+    def marginal(self) -> None:
+        """What nine more copies cost, against only decoding them and running the kernel on two cores."""
+        for tokenizer in (GPT2, str(CACHE / "vocabularies/llama3")):
+            commands = {
+                f"{mode} {source.name}": shardmill(
+                    f"source.path={source}", f"tokenizer.name={tokenizer}", f"execution.mode={mode}"
+                )
+                for mode in ("inline", "ray")
+                for source in (self.one, self.ten)
+            }
+            race({"warming the caches": commands["inline 1"]}, 1)
+            runs = race(commands, self.rounds)
+            with multiprocessing.get_context("spawn").Pool(2) as pool:
+                both = [(self.files, tokenizer)] * 2
+                floors = [pool.starmap(decode_and_encode_seconds, both) for _ in range(self.rounds)]
+            floor = statistics.median(map(statistics.mean, floors)) / 2
+            for mode in ("inline", "ray"):
+                ours = runs[f"{mode} 10"].seconds - runs[f"{mode} 1"].seconds
+                print(f"{Path(tokenizer).name}, {mode}: {ours:.1f} s, {ours / floor:.2f} times {floor:.1f} s")
+
+    def rows(self) -> None:
+        """Parquet rows against raw shards, on ten copies."""
+        for mode in ("ray", "inline"):
+            plain = [f"source.path={self.ten}", f"execution.mode={mode}"]
+            packed = ["output.format=parquet", "pack.length=2048"]
+            commands = {
+                "plain": shardmill(*plain),
+                "parquet": shardmill(*plain, "output.format=parquet"),
+                "concat": shardmill(*plain, *packed, "pack.mode=concat"),
+                "best_fit": shardmill(*plain, *packed, "pack.mode=best_fit"),
+            }
+            runs = race(commands, self.rounds)
+            print(mode, *(f"{name}: {run.seconds / runs['plain'].seconds:.2f}" for name, run in runs.items()))
+
+    def compressed(self) -> None:
+        """How many cores one large compressed file keeps busy, from the command's start to its exit."""
+        texts = (text for file in self.files for text in pq.read_table(file)["text"].to_pylist())
+        lines = b"".join(orjson.dumps({"text": text}) + b"\n" for text in texts)
+        for suffix, codec in (("gz", "gzip"), ("zst", "zstd")):
+            (path := self.folder / f"ten.jsonl.{suffix}").write_bytes(10 * pa.compress(lines, codec, True))
+            before = sum(os.times()[2:4])
+            run = measure(shardmill(f"source.path={path}")(self.folder / suffix))
+            print(f"{path.name}: {run}, {(sum(os.times()[2:4]) - before) / run.seconds:.2f} cores")
+            shutil.rmtree(self.folder / suffix)
+
+    def cold(self) -> None:
+        """What a first run costs more, with an empty compile cache."""
+        for mode in ("ray", "inline"):
+            warm = shardmill(f"source.path={self.files[0]}", f"execution.mode={mode}")
+            commands: dict[str, Command] = {
+                "warm": warm,
+                "cold": lambda output, warm=warm: ["env", f"SHARDMILL_CACHE={output}.cache", *warm(output)],
+            }
+            runs = race(commands, self.rounds)
+            print(f"{mode}: a first run takes {runs['cold'].seconds - runs['warm'].seconds:.1f} s longer")
 
     def start(self) -> None:
         """On a tiny input, against a program that only starts Ray and a pool."""
         tiny = self.folder / "tiny.jsonl"
         tiny.write_text("".join(json.dumps({"text": f"Document {number}."}) + "\n" for number in range(100)))
         commands = {
-            "tiny input": shardmill(f"source.path={tiny}", "source.block_bytes=2000"),
+            "tiny input": shardmill(f"source.path={tiny}", "source.block_bytes=2000", ON_RAY),
             "bare Ray": lambda _: [sys.executable, PEERS / "bare_ray.py"],
         }
         ours, bare = race(commands, self.rounds).values()
@@ -97,25 +150,23 @@ class Benchmark:
             "hash split": [plain, "split.mode=hash", "split.fraction=0.01"],
             "de-duplication": [plain, "dedup.mode=exact"],
         }
-        runs = race({name: shardmill(*each) for name, each in settings.items()}, self.rounds)
+        runs = race({name: shardmill(*each, ON_RAY) for name, each in settings.items()}, self.rounds)
         for name, run in runs.items():
             print(f"{name}: {run.seconds / runs['plain'].seconds:.2f} times plain")
 
     def trove(self) -> None:
-        """datatrove is timed on one copy and multiplied by ten: it keeps no cache that copies would warm."""
+        """Against datatrove, on one copy. Ten would take it a quarter of an hour."""
         if not self.datatrove:
             return
         peer = [self.datatrove, PEERS / "datatrove_script.py", self.one]
         commands: dict[str, Command] = {
-            "plain 10": shardmill(f"source.path={self.ten}"),
+            "plain 1": shardmill(f"source.path={self.one}"),
             "datatrove 1": lambda output: [*peer, output, hub_file(GPT2)],
-            "global shuffle 10": shardmill(f"source.path={self.ten}", "shuffle.mode=global"),
+            "global shuffle 1": shardmill(f"source.path={self.one}", "shuffle.mode=global"),
             "datatrove and merge 1": lambda output: [*peer, output, hub_file(GPT2), "merge"],
         }
         plain, trove, shuffled, merged = (run.seconds for run in race(commands, 1).values())
-        print(
-            f"plain: {10 * trove / plain:.1f} times datatrove; shuffled: {10 * merged / shuffled:.1f} times"
-        )
+        print(f"plain: {trove / plain:.1f} times datatrove; shuffled: {merged / shuffled:.1f} times")
 
     def release(self) -> None:
         """Against an earlier checkout of shardmill, in the same environment."""
@@ -126,7 +177,7 @@ class Benchmark:
             return lambda output: ["env", f"PYTHONPATH={root.resolve()}", *command(output)]
 
         jobs = {
-            "ray 10": [f"source.path={self.ten}"],
+            "ray 10": [f"source.path={self.ten}", ON_RAY],
             "inline 10": [f"source.path={self.ten}", "execution.mode=inline"],
             "inline 1": [f"source.path={self.one}", "execution.mode=inline"],
         }
@@ -152,7 +203,7 @@ class Benchmark:
         ]
         race(
             {
-                "ircoder": shardmill(*settings),
+                "ircoder": shardmill(*settings, ON_RAY),
                 "ircoder inline": shardmill(*settings, "execution.mode=inline"),
             },
             1,
@@ -160,7 +211,18 @@ class Benchmark:
 
 
 def main() -> None:
-    parts = ["script", "start", "shaping", "trove", "release", "ircoder"]
+    parts = [
+        "script",
+        "marginal",
+        "rows",
+        "compressed",
+        "cold",
+        "start",
+        "shaping",
+        "trove",
+        "release",
+        "ircoder",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path, help="a folder with web/*.parquet and ir/ir_dataset.parquet")
     parser.add_argument("--rounds", type=int, default=3)

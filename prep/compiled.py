@@ -80,12 +80,9 @@ def compile_in_another_process(function: Callable[..., Any], *arguments: object)
         return
     if not dispatcher._cache.has(signature, dispatcher.targetctx):
         path = [each for each in sys.path if isinstance(each, str)]
+        code = _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}")
         child = subprocess.Popen(
-            [
-                sys.executable,
-                "-c",
-                _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}"),
-            ],
+            [sys.executable, "-c", code],
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # If it fails, the caller compiles the function, and sees why.
             env=os.environ | {"SHARDMILL_CACHE": str(cache.cache_folder())},

@@ -46,7 +46,7 @@ class ListColumn(NamedTuple):
         return all(mine is its or np.array_equal(mine, its) for mine, its in zip(self, other, strict=True))
 
 
-class _Page(NamedTuple):
+class _StoredPage(NamedTuple):
     header: bytes
     data: storage.Bytes
     uncompressed_size: int
@@ -78,7 +78,7 @@ class ListWriter:
         footer = thrift.encode({1: 1, 2: nodes, 3: I64(self._rows), 4: self._row_groups, 6: "shardmill"})
         self._write(footer + struct.pack("<I", len(footer)) + MAGIC)
 
-    def _write_chunk(self, field: pa.Field, values: int, pages: Sequence[_Page]) -> Struct:
+    def _write_chunk(self, field: pa.Field, values: int, pages: Sequence[_StoredPage]) -> Struct:
         """Write one column of a row group, and return its description."""
         starts = []
         for page in pages:
@@ -115,7 +115,7 @@ def _schema_nodes(field: pa.Field) -> list[Struct]:
     return [{3: OPTIONAL, 4: field.name, 5: 1, 6: LIST, 10: {3: {}}}, {3: REPEATED, 4: "list", 5: 1}, element]
 
 
-def _dictionary_and_pages(column: ListColumn) -> tuple[NDArray[Any], list[_Page]]:
+def _dictionary_and_pages(column: ListColumn) -> tuple[NDArray[Any], list[_StoredPage]]:
     assert column.lengths.all(), "an empty list would need another definition level"
     dictionary, indices = _dictionary_encode(column.values)
     return dictionary, list(_data_pages(indices, offsets_of(column.lengths), len(dictionary)))
@@ -136,7 +136,7 @@ def _dictionary_encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]
     return dictionary, index_of.take(places)
 
 
-def _data_pages(indices: NDArray[Any], row_starts: Int64s, distinct: int) -> Iterator[_Page]:
+def _data_pages(indices: NDArray[Any], row_starts: Int64s, distinct: int) -> Iterator[_StoredPage]:
     """Whole bytes for an index waste some bits, but zstd finds more in them than in packed bits."""
     for start in range(0, len(indices), MOST_VALUES_IN_A_PAGE):
         own = indices[start : start + MOST_VALUES_IN_A_PAGE]
@@ -156,17 +156,19 @@ def _data_pages(indices: NDArray[Any], row_starts: Int64s, distinct: int) -> Ite
         )
 
 
-def _dictionary_page(dictionary: NDArray[Any], field: pa.Field) -> _Page:
+def _dictionary_page(dictionary: NDArray[Any], field: pa.Field) -> _StoredPage:
     data = dictionary.astype("<i4" if _stored_type(field) == INT32 else "<i8").tobytes()
     return _page(DICTIONARY_PAGE, {7: {1: len(dictionary), 2: PLAIN}}, data)
 
 
-def _page(kind: int, details: Struct, data: bytes) -> _Page:
+def _page(kind: int, details: Struct, data: bytes) -> _StoredPage:
     compressed = memoryview(pa.Codec("zstd", compression_level=1).compress(data)).cast("B")
-    return _Page(thrift.encode({1: kind, 2: len(data), 3: len(compressed), **details}), compressed, len(data))
+    return _StoredPage(
+        thrift.encode({1: kind, 2: len(data), 3: len(compressed), **details}), compressed, len(data)
+    )
 
 
-def _uncompressed_size(pages: Sequence[_Page]) -> int:
+def _uncompressed_size(pages: Sequence[_StoredPage]) -> int:
     return sum(len(page.header) + page.uncompressed_size for page in pages)
 
 

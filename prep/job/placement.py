@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from prep.machine import allowed_cpus, allowed_memory, has_gpu, is_cluster_attached
 from prep.numerals import plural
-from prep.recipe import Execution
+from prep.recipe import Count, Execution
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
 
@@ -36,7 +36,7 @@ PLAIN, WITH_TRANSFORMS, WITH_USER_CODE = Pace(10, 0.3), Pace(100, 0.8), Pace(100
 @dataclass(frozen=True)
 class Placement:
     mode: Literal["ray", "inline"]
-    workers: int | None
+    workers: Count | None
     reason: str | None
     """Why `auto` has chosen this mode."""
 
@@ -62,10 +62,10 @@ def place(job: Job) -> Placement:
     return Placement("inline", threads, "Ray would not be quicker for this job")
 
 
-def _threads_that_fit(job: Job) -> int:
+def _threads_that_fit(job: Job) -> Count:
     block_bytes = max((source.settings.block_bytes for source in job.inputs), default=0)
     each = BYTES_FOR_A_THREAD + BYTES_FOR_EACH_IN_A_BLOCK * block_bytes
-    return max(1, min(allowed_cpus(), int(allowed_memory() / each)))
+    return Count(max(1, min(allowed_cpus(), int(allowed_memory() / each))))
 
 
 def _wants_a_gpu(job: Job) -> bool:

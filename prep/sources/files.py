@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 from backports import zstd
@@ -25,9 +25,16 @@ OUTPUT_FORMAT = "shardmill"
 CHUNK_BYTES = 1 << 20
 STORED_CHUNK_BYTES = 1 << 16
 """Small, so that the position in a compressed file tells how much of it a sample took."""
-DAMAGE = (
+DAMAGE: tuple[type[Exception], ...] = (
     *(OSError, EOFError, OverflowError, UnicodeDecodeError, pa.ArrowException),
-    *(zlib.error, zlib_ng.error, lzma.LZMAError, zstd.ZstdError, tarfile.TarError, zipfile.BadZipFile),
+    *(
+        zlib.error,
+        cast(Any, zlib_ng.error),
+        lzma.LZMAError,
+        zstd.ZstdError,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+    ),
 )
 
 
@@ -68,7 +75,7 @@ def _members(file: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[by
 
 
 def _gzip(file: BinaryIO) -> Any:
-    return gzip_ng.open(_Chunks(iter(partial(file.read, STORED_CHUNK_BYTES), b"")))
+    return gzip_ng.open(_Chunks(iter(partial(file.read, STORED_CHUNK_BYTES), b"")))  # type: ignore[no-untyped-call]
 
 
 def _zstd(file: BinaryIO) -> BinaryIO:

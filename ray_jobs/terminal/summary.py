@@ -80,7 +80,8 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     ]
     if ignored := run.get("passed_over"):
         rows.append(("ignored", _some(ignored)))
-    rows.append(("ran", run.get("ran", "")))
+    if ran := run.get("ran"):
+        rows.append(("ran", ran))
     if storage.stat(storage.join(output_uri, REPORT)):
         rows.append(("report", storage.join(place, REPORT)))
     say(title)

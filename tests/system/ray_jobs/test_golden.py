@@ -61,7 +61,9 @@ def test_inline_and_on_ray(name, tmp_path, cluster):
 
 @pytest.mark.parametrize("workers", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
 def test_speedrun_on_a_ray_of_its_own(tmp_path, workers):
-    output = check("speedrun", tmp_path, shardmill_process, f"execution.workers={workers}")
+    output = check(
+        "speedrun", tmp_path, shardmill_process, "execution.mode=ray", f"execution.workers={workers}"
+    )
     assert output.run["engine"]["name"] == "kernel"
     assert output.run["text_bytes_by_reference"] == 0
 
