@@ -62,7 +62,7 @@ def agreement(merges, reference):
         return "the same"
     tokens, expected = (["".join(merge) for merge in each] for each in (merges, reference))
     differing = len({*expected} - {*tokens})
-    return f"{differing} other tokens" if differing else "the same tokens, in another order"
+    return f"{differing} of the tokens differ" if differing else "the same tokens, in another order"
 
 
 def main():

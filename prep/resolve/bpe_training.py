@@ -29,19 +29,21 @@ class Training:
     sources: Sequence[ResolvedSource]
     """With only their blocks of train, in the order of the files."""
     weights: Sequence[float]
-    cuts_at: tuple[str, ...]
-    """The special tokens that are cut out of all text, as the job's encoder will cut them."""
+    special_tokens: tuple[str, ...]
+    """With those that `tokenizer.add_tokens` adds."""
+    cuts_special_tokens: bool
+    """Whether their text in a document becomes the token. A template's own always does."""
 
     @classmethod
-    def of(cls, recipe: Recipe, sources: Sequence[ResolvedSource], special: Sequence[str]) -> "Training":
+    def of(cls, recipe: Recipe, sources: Sequence[ResolvedSource], special: tuple[str, ...]) -> "Training":
         def for_training(source: ResolvedSource) -> ResolvedSource:
             files = [file for file in source.input.files if file.split == "train"]
             return replace(source, blocks=cut_blocks(files, source.settings.block_bytes, Shuffle()))
 
         weights = [each.weight for each in recipe.mixture if each.weight] or [1.0]
-        cuts_at = tuple(special) if recipe.tokenizer.special_text == "control" else ()
+        trained = [for_training(source) for source in sources if source.trains]
         return cls(
-            recipe.train_tokenizer, [for_training(each) for each in sources if each.trains], weights, cuts_at
+            recipe.train_tokenizer, trained, weights, special, recipe.tokenizer.special_text == "control"
         )
 
     @cached_property
@@ -58,7 +60,7 @@ class Training:
             for source in self.sources
         ]
         settings = self.settings
-        counted = settings.split, settings.sample_bytes, settings.special_tokens, self.cuts_at
+        counted = settings.split, settings.sample_bytes, self.special_tokens, self.cuts_special_tokens
         return fingerprint(COUNTING_VERSION, counted, sources, self.weights)
 
 

@@ -259,7 +259,7 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         scores_uri,
         earlier,
         sources,
-        Training.of(recipe, sources, list(tokenizer.special_tokens)) if trains_bpe else None,
+        Training.of(recipe, sources, tuple(tokenizer.special_tokens)) if trains_bpe else None,
     )
 
 

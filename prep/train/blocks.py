@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -17,7 +17,8 @@ from prep.parts.receipt import Counts
 from prep.parts.workspace import SharedStorageCheck
 from prep.recipe import WordSplit
 from prep.records import NEVER_SKIPPED, UNREADABLE, Fault, Records, is_kept
-from prep.resolve.sources import naming_source
+from prep.resolve.bpe_training import Training
+from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.stored_outputs import TokenShards
 from prep.runner import Client
 from prep.sources import readers
@@ -48,7 +49,13 @@ class TextToCount:
     shards: TokenShards | None
     special_tokens: tuple[str, ...]
     cuts_special_tokens: bool
-    """Whether their text in a document becomes the token. A template's own always does."""
+
+    @classmethod
+    def of(cls, source: ResolvedSource, training: Training) -> "TextToCount":
+        shards = source.shards and replace(source.shards, outputs=(), originals=())
+        return cls(
+            source.name, source.pipeline, shards, training.special_tokens, training.cuts_special_tokens
+        )
 
     def running_texts(self, records: Records) -> pa.LargeListArray | pa.LargeStringArray:
         """Return each record's text, as a list of the runs between its special tokens if it can have any."""
@@ -70,13 +77,13 @@ class CountTask:
     is_pilot: bool
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tally:
-    counts: Counts = field(default_factory=Counts)
+    counts: Counts
     """Of the sample. Its `text_bytes` are as often as the text is counted."""
-    words: WordCounts | None = None
-    bytes_by_rank: Int64s | None = None
-    """A pilot gives these, and no words."""
+    words: WordCounts
+    bytes_by_rank: Int64s
+    """Only a pilot measures these, and it counts no words."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +107,13 @@ class WordWorker:
 
     def __call__(self, task: CountTask) -> Iterator[Tally]:
         self._check_storage()
-        reader, tally = self._reader_of(task.source), Tally()
+        reader, counts = self._reader_of(task.source), Counts()
         counter, bytes_by_rank = WordCounter(), np.zeros(PILOT_BINS, np.int64)
         with naming_source(reader.source.name):
             for taken in (each for block in task.blocks for each in reader.take(block, task)):
-                tally.counts.add(taken.counts)
+                counts.add(taken.counts)
                 sizes, times = np.diff(string_buffers(taken.texts)[0]), times_counted(taken.ranks, task.rate)
-                tally.counts.text_bytes += int(sizes @ times)
+                counts.text_bytes += int(sizes @ times)
                 if task.is_pilot:
                     bins = np.minimum(taken.ranks / task.rate * PILOT_BINS, PILOT_BINS - 1).astype(np.int64)
                     np.add.at(bytes_by_rank, bins, sizes)
@@ -115,11 +122,7 @@ class WordWorker:
                     texts = taken.texts if (times == each).all() else taken.texts.filter(times == each)
                     for text, bounds in self._split(texts):
                         counter.add(text, bounds, each)
-        yield (
-            Tally(tally.counts, None, bytes_by_rank)
-            if task.is_pilot
-            else Tally(tally.counts, counter.counts())
-        )
+        yield Tally(counts, counter.counts(), bytes_by_rank)
 
 
 class _SampleReader:

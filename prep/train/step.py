@@ -48,7 +48,7 @@ log = logging.getLogger(__name__)
 
 def train(job: Job, training: Training, work: Workspace) -> Job:
     """Return the job with its trained tokenizer. Sums do not depend on their order, so nor does that."""
-    counted = _count_words(job, training, work)
+    counted = _count_words(training, work)
     for source, counts in zip(training.sources, counted.counts, strict=True):
         _check_sample(source, counts)
     work.progress.begin("merge")
@@ -56,25 +56,18 @@ def train(job: Job, training: Training, work: Workspace) -> Job:
     return replace(job, tokenizer=tokenizer, trained_on=_describe(training, counted))
 
 
-def text_to_count(job: Job, training: Training, source: ResolvedSource) -> TextToCount:
-    shards = source.shards and replace(source.shards, outputs=(), originals=())
-    special = tuple(job.tokenizer.special_tokens)
-    return TextToCount(source.name, source.pipeline, shards, special, bool(training.cuts_at))
-
-
-def _count_words(job: Job, training: Training, work: Workspace) -> Checkpoint:
+def _count_words(training: Training, work: Workspace) -> Checkpoint:
     """Go on from the checkpoint of an earlier run, if there is one."""
     uri, counter = work.scratch.file(training.key, "words"), WordCounter()
-    state = Checkpoint.load(uri) or Checkpoint.at_start(_plan_samples(job, training, work))
+    state = Checkpoint.load(uri) or Checkpoint.at_start(_plan_samples(training, work))
     tasks = _tasks(training, dict(enumerate(state.samples)), is_pilot=False)
     if state.tasks_done == len(tasks):
         return state
     counter.merge(state.words)
     work.progress.begin("count")
     saved, counts = time.monotonic(), state.counts
-    with closing(_tallies(job, training, work, tasks[state.tasks_done :])) as tallies:
+    with closing(_tallies(training, work, tasks[state.tasks_done :])) as tallies:
         for done, (task, tally) in enumerate(tallies, start=state.tasks_done + 1):
-            assert tally.words
             counter.merge(tally.words)
             counts[task.source].add(tally.counts)
             if counter.distinct_bytes > MOST_DISTINCT_BYTES:
@@ -86,24 +79,24 @@ def _count_words(job: Job, training: Training, work: Workspace) -> Checkpoint:
     return state
 
 
-def _plan_samples(job: Job, training: Training, work: Workspace) -> list[EvenSample]:
+def _plan_samples(training: Training, work: Workspace) -> list[EvenSample]:
     sources = training.sources
     if len(sources) == 1 and not training.settings.sample_bytes:
         return [EvenSample(len(sources[0].blocks), 1)]
-    measured = _measure(job, training, work)
+    measured = _measure(training, work)
     available = [each.available for each in measured]
     for warning in shortfall(training, available):
         log.warning(warning)
     return list(map(Measurement.sample_of, measured, shares_of_sample(training, available)))
 
 
-def _measure(job: Job, training: Training, work: Workspace) -> list[Measurement]:
+def _measure(training: Training, work: Workspace) -> list[Measurement]:
     work.progress.begin("measure")
     sources, measured, attempt = training.sources, dict[int, Measurement](), 0
     while pilots := {at: pilot_of(each, attempt) for at, each in enumerate(sources) if at not in measured}:
         tasks, counts = _tasks(training, pilots, is_pilot=True), [Counts() for _ in sources]
         text_bytes = np.zeros((len(sources), PILOT_BINS), np.int64)
-        with closing(_tallies(job, training, work, tasks)) as tallies:
+        with closing(_tallies(training, work, tasks)) as tallies:
             for done, (task, tally) in enumerate(tallies, start=1):
                 text_bytes[task.source] += tally.bytes_by_rank
                 counts[task.source].add(tally.counts)
@@ -129,11 +122,11 @@ def _tasks(training: Training, samples: Mapping[int, EvenSample], is_pilot: bool
 
 
 def _tallies(
-    job: Job, training: Training, work: Workspace, tasks: Sequence[CountTask]
+    training: Training, work: Workspace, tasks: Sequence[CountTask]
 ) -> Generator[tuple[CountTask, Tally]]:
     """Sources whose transforms need the same kind of worker share a pool."""
     sources = training.sources
-    texts = [text_to_count(job, training, source) for source in sources]
+    texts = [TextToCount.of(source, training) for source in sources]
     for _, run in groupby(tasks, lambda task: sources[task.source].kind_of_pool):
         own = list(run)
         source = sources[own[0].source]

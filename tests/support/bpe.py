@@ -1,9 +1,14 @@
-"""The oracle for a trained BPE: `tokenizers`' own trainer, with the pre-tokenizer that a file states."""
+"""Training a BPE: as a job, from texts, and with the oracle, which is the trainer of `tokenizers`."""
 
 import json
 
+import pyarrow as pa
 from tokenizers import Tokenizer, pre_tokenizers, trainers
 
+from prep.recipe import TokenizerSettings, TrainTokenizer
+from prep.tokenizer.bpe.counting import WordCounter
+from prep.tokenizer.bpe.vocabulary import merges_of, with_merges
+from prep.tokenizer.bpe.words import WordSplitter
 from tests.support.jobs import Output, shardmill
 
 END = "<|endoftext|>"
@@ -30,6 +35,22 @@ def refused(output, *overrides):
 
 def model_in(output):
     return model_of((output.folder / "tokenizer.json").read_bytes())
+
+
+def counted(texts, split="gpt2"):
+    counter = WordCounter()
+    for text, bounds in WordSplitter(split)(pa.array(texts, pa.large_string())):
+        counter.add(text, bounds)
+    return counter.counts()
+
+
+def by_shardmill(texts, size, **options):
+    """Return the tokenizer, and its model without the ids that the text has left unused."""
+    training = TrainTokenizer(size, kind="bpe", **options)
+    merges = merges_of(counted(texts, training.split), training)
+    tokenizer = with_merges(merges, training, TokenizerSettings(None))
+    ids, named = model_of(tokenizer.definition.data)
+    return tokenizer, ({name: id_ for name, id_ in ids.items() if " " not in name}, named)
 
 
 def model_of(tokenizer_json):

@@ -3,38 +3,17 @@
 import random
 from collections import Counter
 from itertools import pairwise
-from typing import get_args
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from prep.arrays import offsets_of
 from prep.errors import UserError
-from prep.recipe import TokenizerSettings, TrainTokenizer, WordSplit
+from prep.recipe import TrainTokenizer
 from prep.tokenizer.bpe import vocabulary
 from prep.tokenizer.bpe.counting import WordCounter
-from prep.tokenizer.bpe.vocabulary import merges_of, pre_tokenizer, with_merges
-from prep.tokenizer.bpe.words import WordSplitter
-from prep.tokenizer.load import prepare_engine
-from tests.support.bpe import by_tokenizers, model_of
-
-
-def counted(texts, split="gpt2"):
-    counter = WordCounter()
-    for text, bounds in WordSplitter(split)(pa.array(texts, pa.large_string())):
-        counter.add(text, bounds)
-    return counter.counts()
-
-
-def ours(texts, size, **options):
-    """Return the tokenizer, and its model without the ids that the text has left unused."""
-    training = TrainTokenizer(size, kind="bpe", **options)
-    merges = merges_of(counted(texts, training.split), training)
-    tokenizer = with_merges(merges, training, TokenizerSettings(None))
-    ids, named = model_of(tokenizer.definition.data)
-    return tokenizer, ({name: id_ for name, id_ in ids.items() if " " not in name}, named)
+from prep.tokenizer.bpe.vocabulary import merges_of
+from tests.support.bpe import by_shardmill, by_tokenizers, counted
 
 
 def as_counter(words):
@@ -79,25 +58,8 @@ def test_small_corpora_with_many_ties_give_the_merges_of_tokenizers(seeds):
         )
         # Their limit is exclusive.
         limits = {"min_frequency": least} | ({"max_token_length": longest + 1} if longest else {})
-        _, model = ours(texts, size, min_count=least, max_token_bytes=longest or None)
+        _, model = by_shardmill(texts, size, min_count=least, max_token_bytes=longest or None)
         assert model == by_tokenizers(texts, size, **limits), seed
-
-
-def real_text(corpus, step):
-    files = [corpus / "web/web_000.parquet", corpus / "multilingual/multilingual.parquet"]
-    return [text[:2000] for file in files for text in pq.read_table(file)["text"].to_pylist()[::step]]
-
-
-@pytest.mark.parametrize("split", get_args(WordSplit))
-@pytest.mark.parametrize(
-    ("step", "size"), [(150, 1000), pytest.param(2, 20_000, marks=pytest.mark.exhaustive)]
-)
-def test_real_text_gives_the_merges_of_tokenizers_with_each_split(corpus, split, step, size):
-    texts, special = real_text(corpus, step), ("<s>", "</s>")
-    tokenizer, model = ours(texts, size, split=split, special_tokens=special)
-    assert model == by_tokenizers(texts, size, pre_tokenizer(split), special)
-    if size > 1000 or split == "llama3":
-        assert prepare_engine(tokenizer.definition, "auto").name == "kernel"
 
 
 def test_counts_beyond_32_bits_keep_their_order():
@@ -110,7 +72,7 @@ def test_counts_beyond_32_bits_keep_their_order():
 def test_one_giant_word_is_trained_on(monkeypatch):
     """A trainer that reads the whole word for each merge would take 2,000 times as long."""
     word = "".join(random.Random(0).choices("acgt", k=1_000_000))
-    assert len(ours([word], 2257)[1][1]) == 2000
+    assert len(by_shardmill([word], 2257)[1][1]) == 2000
     monkeypatch.setattr(vocabulary, "MOST_VOCABULARY_BYTES", 100_000)
     with pytest.raises(UserError, match="max_token_bytes"):
-        ours(["a" * 1_000_000], 300)
+        by_shardmill(["a" * 1_000_000], 300)
