@@ -103,7 +103,7 @@ def test_transformers_loads_it_with_its_special_tokens_and_gets_the_shards_ids(t
     assert loaded.decode(loaded.encode(texts[-1])) == texts[-1]
 
 
-def test_one_job_trains_and_then_mixes_fills_in_and_builds_the_mask(tmp_path):
+def test_one_job_trains_and_then_mixes_and_fills_in(tmp_path):
     earlier = prepare(write_jsonl(tmp_path / "old.jsonl", TEXTS[:9]), tmp_path / "earlier")
     job = [
         *("prepare", "execution.mode=inline", f"output.uri={tmp_path}/out", f"after=[{earlier.folder}]"),
@@ -111,7 +111,7 @@ def test_one_job_trains_and_then_mixes_fills_in_and_builds_the_mask(tmp_path):
         "train_tokenizer.special_tokens=[<|endoftext|>,<fim_prefix>,<fim_middle>,<fim_suffix>]",
         *(f"mixture.a.path={write_jsonl(tmp_path / 'a.jsonl', TEXTS)}", "mixture.a.weight=3"),
         *(f"mixture.b.path={write_jsonl(tmp_path / 'b.jsonl', prose(300, seed=1))}", "mixture.b.weight=1"),
-        *("mixture.b.transforms=[fim]", "budget.train_tokens=20k", "dedup.mode=exact", "mask.enabled=true"),
+        *("mixture.b.transforms=[fim]", "budget.train_tokens=20k", "dedup.mode=exact"),
         *("train_tokenizer.sample_bytes=200k", f"scratch.uri={tmp_path}/scratch"),
     ]
     planned = shardmill("plan", *job[1:])
@@ -126,3 +126,11 @@ def test_one_job_trains_and_then_mixes_fills_in_and_builds_the_mask(tmp_path):
     assert shardmill(*job, "execution.force=true").code == 0
     assert output.hashes() == hashes
     assert not [path for path in (tmp_path / "scratch").rglob("*") if path.is_file()]
+
+
+def test_its_canonical_mask_allows_the_pairs_of_its_own_text(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", TEXTS[:50])
+    mine = train(tmp_path / "mine", f"source.path={source}", "mask.enabled=true")
+    shards = prepare(source, tmp_path / "out", f"tokenizer.name={mine.folder}", "mask.enabled=true")
+    assert mine.hashes()["canonical_mask.npy"] == shards.hashes()["canonical_mask.npy"]
+    assert shardmill("verify", mine.folder).code == shardmill("verify", shards.folder).code == 0
