@@ -19,6 +19,8 @@ from prep.compiled import compiled, inlined
 from prep.tokenizer.bpe.counting import WordCounts
 from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.engine import UInt8s
+from prep.tokenizer.kernel.intrinsics import prefetch
+from prep.tokenizer.kernel.view import View
 
 BYTES = 256
 BYTE_ORDER = sorted(range(BYTES), key=CHARACTERS.__getitem__)
@@ -33,6 +35,7 @@ PLACE = np.dtype([("token", np.int32), ("pair", np.int32), ("times", np.int64)])
 """A byte of a word, and the word's count. A token is noted at its first and at its last byte, so both of its
 neighbours can be found. The pair that it begins is noted at the first. A place with no token parts two words.
 """
+PLACE_BYTES, FETCHED_AHEAD = PLACE.itemsize, 8
 PAIR = np.dtype([("left", np.int32), ("right", np.int32), ("count", np.int64), ("end", np.int64)])
 """Two tokens, how often they are neighbours now, and where their positions end in `positions`."""
 
@@ -43,6 +46,8 @@ Pairs = NDArray[np.void]
 
 class _Words(NamedTuple):
     places: NDArray[np.void]
+    place_bytes: View
+    """The same memory, for prefetching."""
     positions: NDArray[np.int32]
     """For one pair after another, the positions that it had when it first appeared, from left to right."""
     sizes: Int64s
@@ -55,10 +60,11 @@ class _Words(NamedTuple):
 def find_merges(words: WordCounts, wanted: int, min_count: int, longest_token: int) -> list[tuple[int, int]]:
     """Return the two tokens of each merge. Token 256 is the first merge's. There may be fewer than wanted."""
     wanted = min(wanted, len(words.text))
-    # Pages that are never written take no memory.
+    places = np.empty(len(words.text) + len(words.sizes) + 1, PLACE)
     state = _Words(
-        np.empty(len(words.text) + len(words.sizes) + 1, PLACE),
-        np.empty(3 * len(words.text), np.int32),
+        places,
+        View(places.view(np.uint8)),
+        np.empty(3 * len(words.text) + FETCHED_AHEAD, np.int32),  # Pages that are never written cost nothing.
         np.ones(BYTES + wanted, np.int64),
         np.full(max(BYTES**2, 2 * (BYTES + wanted)), NONE),
         longest_token,
@@ -157,6 +163,7 @@ def _merge(words: _Words, pairs: Pairs, pair: int, token: int, changed: NDArray[
     """Merge the pair wherever it still occurs. List the positions that begin a new pair, and count them."""
     places, sizes, count = words.places, words.sizes, 0
     for index in range(pairs[pair - 1]["end"], pairs[pair]["end"]):
+        prefetch(words.place_bytes, PLACE_BYTES * words.positions[index + FETCHED_AHEAD])
         position = words.positions[index]
         if places[position]["pair"] != pair:
             continue

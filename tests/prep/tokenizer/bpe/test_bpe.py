@@ -10,7 +10,7 @@ import pytest
 from prep.arrays import offsets_of
 from prep.errors import UserError
 from prep.recipe import TrainTokenizer
-from prep.tokenizer.bpe import vocabulary
+from prep.tokenizer.bpe import counting, vocabulary
 from prep.tokenizer.bpe.counting import WordCounter
 from prep.tokenizer.bpe.vocabulary import merges_of
 from tests.support.bpe import by_shardmill, by_tokenizers, counted
@@ -23,9 +23,10 @@ def as_counter(words):
     return Counter(dict(zip(listed, words.counts.tolist(), strict=True)))
 
 
-def test_counts_are_exact_as_the_table_grows_and_tables_are_merged():
+def test_counts_are_exact_as_the_table_grows_and_tables_are_merged(monkeypatch):
+    monkeypatch.setattr(counting, "_FIRST_ENTRIES", 16)
     chance = random.Random(0)
-    words = [chance.randbytes(3) for _ in range(80_000)] + [b"x" * 700_000]
+    words = [chance.randbytes(3) for _ in range(8000)] + [b"x" * 70_000]
     # These share their keys, or differ only after them.
     words += [b"a" + b"\0" * size for size in range(40)] * 2 + [b"k" * 16 + b"%d" % n for n in range(500)] * 3
     chance.shuffle(words)
