@@ -26,7 +26,7 @@ CsvQuotes = Literal["doubled", "backslash", "none"]
 Dropped = Literal["none", "sample", "all"]
 Compression = Literal["zstd", "gzip", "none"]
 Device = Literal["auto", "cpu", "gpu"]
-WordSplit = Literal["gpt2", "llama3", "qwen", "o200k", "tekken", "deepseek", "starcoder"]
+WordSplit = Literal["gpt2", "llama3", "qwen", "qwen3_5", "o200k", "tekken", "deepseek", "starcoder"]
 SplitName = Literal["val", "train"]
 SPLITS: tuple[SplitName, ...] = ("val", "train")
 

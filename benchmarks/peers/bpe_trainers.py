@@ -26,8 +26,8 @@ def texts_in(folder):
             yield from (json.loads(line)["text"] for line in lines)
 
 
-def as_bytes(merges):
-    return [[bytes(map(BYTE_OF.get, name)) for name in pair] for pair in merges]
+def as_bytes(token):
+    return bytes(map(BYTE_OF.get, token) if isinstance(token, str) else token)
 
 
 def shardmill(folder, size, scratch):
@@ -42,7 +42,7 @@ def shardmill(folder, size, scratch):
             output={"uri": str(scratch / str(size))},
             execution={"mode": "inline", "workers": 1},
         )
-        return as_bytes(json.loads(Path(output, "tokenizer.json").read_bytes())["model"]["merges"])
+        return json.loads(Path(output, "tokenizer.json").read_bytes())["model"]["merges"]
 
     (scratch / "small.jsonl").write_text('{"text": "Load the modules and the compiled code."}\n')
     train(scratch / "small.jsonl", 258)
@@ -59,7 +59,7 @@ def tokenizers(folder, size, scratch):
 
     def train():
         tokenizer.train_from_iterator(texts, trainer)
-        return as_bytes(json.loads(tokenizer.to_str())["model"]["merges"])
+        return json.loads(tokenizer.to_str())["model"]["merges"]
 
     return train
 
@@ -79,7 +79,7 @@ def rustbpe(folder, size, scratch):
     def train():
         tokenizer.train_from_iterator(iter(texts), size, pattern=GPT2_PATTERN)
         ranked = sorted(tokenizer.get_mergeable_ranks(), key=lambda each: each[1])
-        return [[bytes(token)] for token, _ in ranked[256:]]  # It does not give the two halves.
+        return [[token] for token, _ in ranked[256:]]  # It does not give the two halves.
 
     return train
 
@@ -89,7 +89,7 @@ def gigabpe(folder, size, scratch):
 
     with (file := scratch / "lines.txt").open("w", encoding="utf-8") as lines:  # It takes only lines of text.
         lines.writelines(f"{text}\n" for text in texts_in(folder))
-    return lambda: as_bytes(train_bpe([str(file)], size, pretokenizer="bytelevel", threads=1)[1])
+    return lambda: train_bpe([str(file)], size, pretokenizer="bytelevel", threads=1)[1]
 
 
 def main():
@@ -100,7 +100,7 @@ def main():
         merges = train()
         seconds = time.process_time() - started
     peak_kb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    merges = [[bytes(half).hex() for half in merge] for merge in merges]
+    merges = [[as_bytes(half).hex() for half in merge] for merge in merges]
     print(json.dumps({"seconds": seconds, "peak_mb": peak_kb / 1000, "merges": merges}))
 
 

@@ -335,7 +335,7 @@ def checked_index(key: SupportsIndex, count: int, noun: str) -> int:
 
 def check_split(uri: str, manifest: Manifest, split: SplitName) -> None:
     if split not in (present := _splits_of(manifest)):
-        remedy = f"Choose {' or '.join(present)}." if present else "It was made without any input."
+        remedy = f"Choose {' or '.join(present)}." if present else "It has a tokenizer, but no shards."
         raise UserError(f"{storage.shown(uri)} has no tokens in the split {split!r}. {remedy}")
 
 

@@ -58,6 +58,10 @@ _STRUCTURE = {
 }
 """A list stands for any number of such items, and the key `str` for any number of names."""
 _WITH_LOSS_MASKS = {"trained_tokens": {str: int}, "sources": {str: {"trained_tokens": {str: int}}}}
+_TRAINED_ON = {
+    **dict.fromkeys(("words", "distinct_words"), int),
+    "sources": [{"name": str | None, "text_bytes": int, "documents": _DOCUMENTS}],
+}
 
 
 class DamagedManifestError(UserError):
@@ -109,6 +113,11 @@ class Manifest:
     def has_loss_masks(self) -> bool:
         return self.trained_tokens is not None
 
+    @property
+    def bpe_training(self) -> Json | None:
+        """What the job has trained its BPE on, if it has. For forgebpe, `trained_on` is only a hash."""
+        return trained_on if isinstance(trained_on := self.tokenizer.get("trained_on"), dict) else None
+
     @cached_property
     def recipe(self) -> Recipe:
         """Without the input's paths and the tokenizer's name, which are not stored."""
@@ -120,6 +129,8 @@ class Manifest:
         for structure in (_STRUCTURE, _WITH_LOSS_MASKS) if self.has_loss_masks else (_STRUCTURE,):
             if fault := next(_mismatches("it", fields, structure), None):
                 return fault
+        if self.bpe_training and (fault := next(_mismatches("it", self.bpe_training, _TRAINED_ON), None)):
+            return fault
         try:
             self.recipe  # noqa: B018  Loading it checks it.
         except KeyError as key:

@@ -157,6 +157,10 @@ def _main_settings(manifest: Manifest) -> Iterator[tuple[str, str]]:
     recipe, tokenizer = manifest.recipe, manifest.tokenizer
     yield "Tokenizer", f"{tokenizer['name'] or 'a local one'}, {tokenizer['id_limit']:,} ids"
     yield "Its sha256", tokenizer["sha256"]
+    if trained_on := manifest.bpe_training:
+        yield "Its split rule", recipe.train_tokenizer.split
+        texts = (f"{size(each['text_bytes'])} of {each['name'] or 'text'}" for each in trained_on["sources"])
+        yield "Trained on", ", ".join(texts)
     for name, commit in (manifest.input["commits"] or {}).items():
         yield "Data set", f"{name} at {commit}"
     if manifest.shards():

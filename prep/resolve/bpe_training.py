@@ -169,5 +169,5 @@ def training_notices(recipe: Recipe) -> Iterator[str]:
     if later := [key for key in applies if applies[key]]:
         yield (
             "The tokenizer is trained on text from all over the input. Only the shards follow "
-            f" {', '.join(later)}."
+            f"{', '.join(later)}."
         )

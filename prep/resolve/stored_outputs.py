@@ -53,6 +53,10 @@ class SourceOutput:
     def open(cls, manifest_file: SourceFile) -> "SourceOutput":
         uri = posixpath.dirname(manifest_file.entry.uri)
         manifest = Manifest.load(uri)
+        if manifest.recipe.train_tokenizer.only:
+            raise UserError(
+                f"source.path: {storage.shown(uri)} holds only a tokenizer. Give it as tokenizer.name."
+            )
         ListedFiles(uri, manifest).token_format()
         if unknown := unknown_keys(manifest.stored_recipe, manifest.recipe):
             raise UserError(f"{storage.shown(uri)} uses the unknown setting {unknown[0]}. Upgrade shardmill.")

@@ -33,6 +33,15 @@ SYMBOL = 32
 CJK = 64
 
 
+def kinds_for_rule(rule: str, library: str) -> NDArray[np.uint8]:
+    """Return each code point's kind, as a split rule of the kernel reads it."""
+    if rule == "qwen3_5":
+        return kinds_with_marks_as_letters(library)
+    if rule in ("metaspace", "whitespace", "bert"):
+        return delimiter_kinds(rule)
+    return deepseek_kinds() if rule == "deepseek" else character_kinds(library, digits=rule == "starcoder")
+
+
 def character_kinds(library: str, *, digits: bool) -> NDArray[np.uint8]:
     """Return each code point's kind for "tokenizers" or "tiktoken". Only with `digits` is any a DIGIT."""
     name = f"kinds{digits:d}"

@@ -69,10 +69,10 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     run = read_json(storage.join(output_uri, RUN))
     others = sorted({"".join(file.name.partition("/")[:2]) for file in manifest.files if not file.split})
     contamination = Contamination.read(output_uri) if CONTAMINATION in others else []
-    training, trained_on = manifest.recipe.train_tokenizer, manifest.tokenizer.get("trained_on")
+    training, trained_on = manifest.recipe.train_tokenizer, manifest.bpe_training
     rows = [
         *first_rows,
-        *([vocabulary_row(training), *trained_rows(trained_on)] if isinstance(trained_on, dict) else ()),
+        *([vocabulary_row(training), *trained_rows(trained_on)] if trained_on else ()),
         *(_contents(manifest, run) if manifest.shards() else ()),
         *(("found", str(each)) for each in contamination),
         *([] if training.only else [("frame", _stored_frame(output_uri, manifest))]),

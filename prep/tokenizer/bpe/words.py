@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from prep.arrays import Int64s
 from prep.recipe import WordSplit
-from prep.tokenizer.characters import character_kinds, deepseek_kinds
+from prep.tokenizer.characters import kinds_for_rule
 from prep.tokenizer.engine import UInt8s, joined_text
 from prep.tokenizer.kernel.pairs import PairMap
 from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan
@@ -22,8 +22,7 @@ BITMAP_BYTES_AT_ONCE = 1 << 15
 class WordSplitter:
     def __init__(self, split: WordSplit) -> None:
         self._mark_words = importlib.import_module(f"prep.tokenizer.kernel.rules.{split}").mark_words
-        is_deepseek, digits = split == "deepseek", split == "starcoder"
-        self._kinds = View(deepseek_kinds() if is_deepseek else character_kinds("tokenizers", digits=digits))
+        self._kinds = View(kinds_for_rule(split, "tokenizers"))
 
     def __call__(self, texts: pa.LargeStringArray) -> Iterator[tuple[UInt8s, Int64s]]:
         """Yield the texts' bytes, and the bounds of the next words: their starts, and the last one's end."""

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from prep.arrays import Int64s
 from prep.compiled import Arrays, cached_arrays
 from prep.tokenizer.characters import (
-    character_kinds,
-    deepseek_kinds,
-    delimiter_kinds,
-    kinds_with_marks_as_letters,
+    kinds_for_rule,
 )
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.kernel import bpe_tables, unigram, wordpiece
@@ -60,7 +56,7 @@ def _build(pipeline: Pipeline[Any], library: str) -> Arrays:
         "model": np.array(model),
         "rule": np.array(pipeline.rule),
         "prefix": np.array(pipeline.prefix),
-        "kinds": _kinds(pipeline.rule, library),
+        "kinds": kinds_for_rule(pipeline.rule, library),
         "normalizers": np.frombuffer(orjson.dumps(pipeline.normalizers), np.uint8),
         # The special ids that ordinary text can produce. Where there are none, we need not look.
         "control_ids": np.intersect1d(special, reachable).astype(np.int64),
@@ -92,14 +88,6 @@ def _check_sizes(pipeline: Pipeline[Any]) -> None:
     added_bytes = sum(len(token.content.encode()) + 3 for token in pipeline.added)
     if max(largest_id, added_bytes) >= NOTHING:
         raise Unrecognised("Its vocabulary is too large for the kernel's tables.")
-
-
-def _kinds(rule: str, library: str) -> NDArray[np.uint8]:
-    if rule == "qwen3_5":
-        return kinds_with_marks_as_letters(library)
-    if rule in ("metaspace", "whitespace", "bert"):
-        return delimiter_kinds(rule)
-    return deepseek_kinds() if rule == "deepseek" else character_kinds(library, digits=rule == "starcoder")
 
 
 def _trie(name: str, pipeline: Pipeline[Any], control_ids: set[int], *, normalized: bool) -> Arrays:

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 import shardmill as api
 from prep.train import blocks, step
 from tests.support.bpe import END, by_tokenizers, model_in, refused, train, training_arguments
-from tests.support.jobs import Output, prepare, prose, shardmill, write_jsonl
+from tests.support.jobs import Output, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.material import ROOT
 from tests.support.stopping import stopping_at
 
@@ -40,6 +40,8 @@ def test_the_folder_is_planned_written_checked_used_and_found_done(tmp_path, sou
     other = shardmill(*training_arguments(folder, source, "train_tokenizer.split=qwen"))
     assert (other.code, "train_tokenizer.split was not set" in other.err) == (2, True)
 
+    assert "Give it as tokenizer.name" in refusal(folder, tmp_path / "shards")
+    assert "Trained on" in (folder / "report.html").read_text()
     shards = prepare(tmp_path / "in", tmp_path / "shards", f"tokenizer.name={folder}")
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     assert shards.tokens() == [id_ for text in TEXTS for id_ in (*reference.encode(text).ids, 0)]

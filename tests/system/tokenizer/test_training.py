@@ -45,7 +45,7 @@ def test_real_text_gives_the_merges_of_tokenizers_with_each_split(corpus, split,
         assert prepare_engine(tokenizer.definition, "auto").name == "kernel"
 
 
-@pytest.mark.parametrize("split", get_args(WordSplit))
+@pytest.mark.parametrize("split", MODELS)
 def test_a_split_gives_the_words_of_the_model_that_it_is_named_after(corpus, split):
     file = hub_file(MODELS[split]) if "/" in MODELS[split] else vocabulary(MODELS[split]) / "tokenizer.json"
     text, words = "\n".join(real_text(corpus, 150)), []
