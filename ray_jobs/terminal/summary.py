@@ -187,7 +187,7 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
             show_funnel(source.name, source.funnel)
         return
     name = job.recipe.tokenizer.name or "trained"
-    how = "copied as they are" if job.sources and not job.tokenizes else f"on the {job.engine.name}"
+    how = "copied as they are" if job.sources and not job.tokenizes else f"on {job.engine}"
     tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, {how}"
     expected = _expected(job, estimate) if job.sources else [_storage(job, estimate)]
     if (old := estimate.old_output_bytes) and not is_finished:
