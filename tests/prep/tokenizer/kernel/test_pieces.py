@@ -8,7 +8,10 @@ from tokenizers import Tokenizer
 
 from prep.tokenizer.kernel.trie import MOST_WALKS
 from tests.prep.tokenizer.kernel.engines import Engines, by_document
+from tests.prep.tokenizer.kernel.normalizers import NORMALIZERS, hard_texts, steps_of
+from tests.prep.tokenizer.kernel.test_normalize import SPELLINGS, toy_with
 from tests.prep.tokenizer.kernel.toys import PIECE_SHAPES, as_definition
+from tests.support.markup import assert_same, with_random_ranges
 
 BYTES = [(f"<0x{byte:02X}>", -9.0) for byte in range(256)]
 
@@ -115,3 +118,14 @@ def test_a_word_of_too_many_characters_is_unknown(most):
     )
     assert fitting == "\xe9" + " ##\xe9" * (most - 1)
     assert longer == "[UNK]"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("shape", ["t5", "unigram always", "unigram first", "bert"])
+@pytest.mark.parametrize("name", NORMALIZERS)
+def test_after_each_normalizer(name, shape):
+    engines, texts = Engines(toy_with(steps_of(name), shape)), hard_texts(shape, 300, SPELLINGS)
+    for control in (False, True):
+        engines.compare(texts, control=control, may_fall_back=shape == "unigram first")
+    markup = with_random_ranges(texts, random.Random(0), most_cuts=1)
+    assert_same(markup, engines.kernel.encode_markup(markup), engines.reference.encode_markup(markup))
