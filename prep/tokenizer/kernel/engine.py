@@ -22,7 +22,6 @@ from prep.tokenizer.engine import (
     joined_text,
     renumbering,
     split_text,
-    take_notes,
 )
 from prep.tokenizer.kernel.added import AddedTokenTrie, cut_added_tokens
 from prep.tokenizer.kernel.cache import new_cache, preload_words
@@ -59,7 +58,7 @@ class KernelEngine:
         self._prefix = cast(Prefix, str(tables["prefix"]))
         self._kinds = View(tables["kinds"])
         self._normalize = NormalizingPass(orjson.loads(tables["normalizers"].tobytes()))
-        self._control_ids: list[int] = tables["control_ids"].tolist()
+        self._is_control = View(np.append(np.bincount(tables["control_ids"]), 0).astype(np.uint8))
         self._forgeable_ids: list[int] = tables["forgeable_ids"].tolist()
         self._lost_bytes, self._sizes = View(tables["lost_bytes"]), View(tables["sizes"])
         self._raw_tries, self._normalized_tries = _tries(tables, "raw"), _tries(tables, "normalized")
@@ -157,14 +156,15 @@ class KernelEngine:
         return tokens[: offsets[-1]], offsets
 
     def _notes(self, texts: pa.LargeStringArray, encoded: Encoded, control: bool) -> dict[str, Int64s]:
-        notes = take_notes(texts, encoded, control_ids=() if control else self._control_ids, lost_bytes=())
-        if self._lost_bytes.size:  # `take_notes` could count these too, but slowly.
+        """Return what `take_notes` would, several times faster."""
+        control_ids, lost_bytes = np.zeros((2, len(texts)), np.int64)
+        if self._is_control.size > 1 and not control:
+            _count_ids(View(encoded.tokens), View(encoded.lengths), self._is_control, View(control_ids))
+        if self._lost_bytes.size:
             text, offsets = joined_text(texts)
-            counts = np.zeros(len(texts), np.int64)
-            _count_bytes(View(text), View(offsets), self._lost_bytes, View(counts))
-            if counts.any():
-                notes["bytes_without_token"] = counts
-        return notes
+            _count_bytes(View(text), View(offsets), self._lost_bytes, View(lost_bytes))
+        notes = {"control_ids_in_text": control_ids, "bytes_without_token": lost_bytes}
+        return {name: counts for name, counts in notes.items() if counts.any()}
 
 
 def _tries(tables: Arrays, name: str) -> list[AddedTokenTrie | None]:
@@ -203,6 +203,17 @@ def _replace_documents(encoded: Encoded, chosen: NDArray[np.bool_], redone: Enco
     if encoded.loss_mask is None or redone.loss_mask is None:
         return joined
     return replace(joined, loss_mask=spliced(encoded.loss_mask, redone.loss_mask))
+
+
+@compiled
+def _count_ids(tokens: View, lengths: View, is_wanted: View, counts: View) -> None:
+    """The last flag of `is_wanted` stands for all higher ids."""
+    end = 0
+    for document in range(counts.size):
+        start, end, count = end, end + lengths[document], 0
+        for at in range(start, end):
+            count += is_wanted[min(tokens[at], is_wanted.size - 1)]
+        counts[document] = count
 
 
 @compiled
