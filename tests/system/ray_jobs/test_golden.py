@@ -22,8 +22,6 @@ CASES = [
 ]
 ON_RAY = ["ircoder", "tinystories"]
 """The others run on a cluster only with `-m exhaustive`."""
-SLOWEST = "gemma_with_xlmr"
-"""The kernel does not take its tokenizer, so it runs only with `-m exhaustive`."""
 DIGESTED = {
     "files": lambda path: path.read_bytes(),
     "input_ids": lambda path: np.asarray(pc.list_flatten(pq.read_table(path)["input_ids"]), "<i4").tobytes(),
@@ -45,7 +43,7 @@ def check(name, folder, run, *overrides):
     return output
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in (*ON_RAY, SLOWEST)])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ON_RAY])
 def test_inline(name, tmp_path):
     check(name, tmp_path, shardmill, "execution.mode=inline")
 
