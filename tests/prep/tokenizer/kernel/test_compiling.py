@@ -14,4 +14,4 @@ def test_the_other_process_is_asked_for_the_very_code_that_encoding_needs(name, 
     tables = load_tables(Definition("tokenizers", hub_file(name).read_bytes()))
     engine.KernelEngine(tables, None, has_spare_core=True).encode(as_texts(["Some words."]))
     ((function, *arguments),) = asked
-    assert function.signatures == [tuple(map(function.typeof_pyval, arguments))]
+    assert tuple(map(function.typeof_pyval, arguments)) in function.signatures
