@@ -1,13 +1,18 @@
 """Choose an engine once, on the driver; load it in each worker."""
 
 import functools
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
+from weakref import WeakValueDictionary
+
+import pyarrow as pa
 
 from prep.machine import allowed_cpus
-from prep.tokenizer.engine import Engine
+from prep.tokenizer.engine import Encoded, Engine
 from prep.tokenizer.guard import GuardedEngine, is_slow_to_load
+from prep.tokenizer.markup import MarkupBatch
 from prep.tokenizer.pipeline import Unrecognised
 from prep.tokenizer.probes import run_probes
 from prep.tokenizer.reference import ReferenceEngine
@@ -34,7 +39,7 @@ def prepare_engine(
     Raise `JobError` if the kernel and the reference differ on a probe. A tokenizer that the reference
     cannot load is refused here, and not in the workers. `markup` says whether the job will encode any.
     """
-    reference = _lazy_reference(definition)
+    reference = _SharedReference.of(definition)
     if choice == "reference":
         reference()
         return EnginePlan("reference")
@@ -57,9 +62,9 @@ def prepare_engine(
 
 def load_engine(definition: Definition, plan: EnginePlan) -> Engine:
     """Return the engine that the plan names, building whatever is missing from this machine's cache."""
-    reference = _lazy_reference(definition)
     if plan.name == "reference":
-        return reference()
+        return _load_reference(definition)
+    reference = _SharedReference.of(definition)
     return GuardedEngine(_kernel(definition, reference)[0], reference, definition)
 
 
@@ -80,13 +85,38 @@ def _kernel(
     return kernel, tables["added"].tolist(), str(tables["rule"]) == "regex"
 
 
-def _lazy_reference(definition: Definition) -> Callable[[], Engine]:
-    @functools.cache
-    def reference() -> Engine:
-        if definition.kind == "forgebpe":
-            from prep.tokenizer.origin.conversion import as_tokenizers
+def _load_reference(definition: Definition) -> Engine:
+    if definition.kind == "forgebpe":
+        from prep.tokenizer.origin.conversion import as_tokenizers
 
-            return ReferenceEngine(as_tokenizers(definition))
-        return ReferenceEngine(definition)
+        return ReferenceEngine(as_tokenizers(definition))
+    return ReferenceEngine(definition)
 
-    return reference
+
+class _SharedReference:
+    """The reference for all kernels of a process, whose threads take turns. Calling it loads it.
+
+    Loading stops all other threads for up to some seconds, and a kernel seldom needs its reference.
+    """
+
+    _in_use: ClassVar[WeakValueDictionary[str, "_SharedReference"]] = WeakValueDictionary()
+
+    def __init__(self, definition: Definition) -> None:
+        self._engine, self._turn = functools.cache(lambda: _load_reference(definition)), threading.Lock()
+
+    @classmethod
+    def of(cls, definition: Definition) -> "_SharedReference":
+        return cls._in_use.setdefault(definition.sha256, cls(definition))
+
+    def __call__(self) -> Engine:
+        with self._turn:
+            self._engine()
+        return self
+
+    def encode(self, texts: pa.LargeStringArray, *, control: bool = False) -> Encoded:
+        with self._turn:
+            return self._engine().encode(texts, control=control)
+
+    def encode_markup(self, markup: MarkupBatch) -> Encoded:
+        with self._turn:
+            return self._engine().encode_markup(markup)

@@ -2,16 +2,19 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tokenizers import Tokenizer
 
 from prep.errors import JobError, UserError
+from prep.tokenizer import load
 from prep.tokenizer.engine import Mismatch
 from prep.tokenizer.kernel.splitting import splitter
 from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
 from prep.tokenizer.pipeline import Unrecognised
+from prep.tokenizer.reference import ReferenceEngine
 from tests.prep.tokenizer.kernel.engines import Engines, as_texts, by_document
 from tests.prep.tokenizer.kernel.toys import (
     PIECE_SHAPES,
@@ -112,3 +115,13 @@ def test_numba_is_imported_only_once_the_kernel_is_needed():
     modules = ", ".join(f"prep.tokenizer.{name}" for name in ("spec", "engine", "byte_level", "load"))
     script = f"import sys, {modules}; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"
+
+
+def test_the_kernels_of_a_process_load_one_reference_between_them(monkeypatch):
+    loaded, definition = [], as_definition(toy_json("gpt2", 99))
+    monkeypatch.setattr(load, "ReferenceEngine", lambda each: loaded.append(1) or ReferenceEngine(each))
+    with ThreadPoolExecutor(4) as threads:
+        engines = list(threads.map(lambda _: load_engine(definition, EnginePlan("kernel")), range(4)))
+        encoded = list(threads.map(lambda engine: by_document(engine.encode(as_texts(DOCUMENTS))), engines))
+    assert encoded == 4 * [by_document(ReferenceEngine(definition).encode(as_texts(DOCUMENTS)))]
+    assert loaded == [1]
