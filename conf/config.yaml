@@ -117,7 +117,6 @@ output:
   digits: 3
   numbering: by_split
   dropped: none
-  bytes_per_token: false
   overwrite: false
   trainer: []
 

@@ -234,7 +234,6 @@ class OutputSettings:
     numbering: Literal["by_split", "continuous"] = "by_split"
     compression: Compression = "zstd"
     dropped: Dropped = "none"
-    bytes_per_token: bool = False
 
 
 @dataclass(frozen=True)

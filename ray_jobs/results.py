@@ -4,8 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from prep import storage
-from prep.filenames import RUN
-from prep.output.manifest import Manifest, read_json
+from prep.output.manifest import Manifest
 from prep.recipe import SPLITS
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ class VerifyResult(TypedDict):
 
 
 def output_result(output_uri: str, manifest: Manifest) -> dict[str, Any]:
-    trained, run = manifest.trained_tokens, read_json(storage.join(output_uri, RUN))
+    trained = manifest.trained_tokens
     return {
         "uri": storage.shown(output_uri),
         "format": manifest.format,
@@ -83,10 +82,9 @@ def output_result(output_uri: str, manifest: Manifest) -> dict[str, Any]:
         **({"trained_tokens": {split: trained.get(split, 0) for split in SPLITS}} if trained else {}),
         "shards": {split: len(manifest.shards(split)) for split in SPLITS},
         "documents": manifest.documents,
-        "bytes_per_token": manifest.bytes_per_token(run),
+        "bytes_per_token": manifest.bytes_per_token(),
         "sources": [
-            {"name": name, "bytes_per_token": manifest.bytes_per_token(run, name)}
-            for name in manifest.sources
+            {"name": name, "bytes_per_token": manifest.bytes_per_token(name)} for name in manifest.sources
         ],
         "output_bytes": sum(file.bytes for file in manifest.files),
         **({"tokenizer": manifest.tokenizer} if manifest.recipe.train_tokenizer.kind == "bpe" else {}),

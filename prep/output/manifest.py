@@ -163,14 +163,10 @@ class Manifest:
         repeated = sum(int(source["repeated_tokens"]) for source in self.sources.values())
         return self.tokens() + self.partial_row_tokens - self.padding_tokens - repeated
 
-    def bytes_per_token(self, run: Json, source: str | None = None) -> float | None:
-        """Of the output, or of a source of its mixture. None if `run.json` too lacks the figure."""
-        places = [self.tokenizer, run]
-        if source is not None:
-            in_run = (each for each in run.get("sources", ()) if each["name"] == source)
-            places = [self.sources[source], *in_run]
-        figures = (each.get(BYTES_PER_TOKEN) for each in places)
-        return next((each for each in figures if isinstance(each, float)), None)
+    def bytes_per_token(self, source: str | None = None) -> float | None:
+        """Of the output, or of a source of its mixture. The first release did not record it."""
+        figure = (self.tokenizer if source is None else self.sources[source]).get(BYTES_PER_TOKEN)
+        return figure if isinstance(figure, float) else None
 
     def note_sentences(self) -> list[str]:
         warned = {name: times for name, times in self.notes.items() if name != FIM_HOLES}

@@ -55,10 +55,6 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         source: name for source, name in ShardNames.of(job.recipe).val_files.items() if name in shards
     }
     version = FORMATS[job.recipe.output.format].version
-    per_token = {name: _bytes_per_token(job, source) for name, source in plan.sources.items()}
-    overall = _bytes_per_token(job, *plan.sources.values())
-    # An old recipe's manifest keeps its bytes, so it gets these figures only on request.
-    stores_figures = job.recipe.output.bytes_per_token
     manifest = Manifest(
         files=sorted(written.files + files.records, key=lambda file: (file.split is None, file.name)),
         documents=_documents(counts),
@@ -73,7 +69,7 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
             }
             | ({"val_file": val_files[name]} if name in val_files else {})
             | ({"trained_tokens": _trained(written, name)} if job.has_loss_masks else {})
-            | (per_token[name] if stores_figures else {})
+            | _bytes_per_token(job, source)
             for name, source in plan.sources.items()
             if name is not None
         },
@@ -82,16 +78,13 @@ def publish(job: Job, work: Workspace, plan: Plan, destination: Destination, wri
         row_length=job.row_length,
         stored_recipe=job.identity.recipe,
         input=job.identity.input,
-        tokenizer=job.about_tokenizer | (overall if stores_figures else {}),
+        tokenizer=job.about_tokenizer | _bytes_per_token(job, *plan.sources.values()),
         ragged_rows=plan.ragged_rows,
         trained_tokens=_trained(written, *plan.sources) if job.has_loss_masks else None,
         format_version=max(version, LOSS_MASK_VERSION) if job.has_loss_masks else version,
     )
-    run = _describe_run(job) | work.progress.statistics() | overall
-    run["sources"] = [
-        {"name": each.name, **per_token[each.name], "funnel": _funnel(job, work, plan, each)}
-        for each in job.sources
-    ]
+    run = _describe_run(job) | work.progress.statistics()
+    run["sources"] = [{"name": each.name, "funnel": _funnel(job, work, plan, each)} for each in job.sources]
     job.lease.check()
     try:
         storage.write(destination.uri_of(REPORT), _report(job, work, plan, written, manifest, run))

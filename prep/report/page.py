@@ -47,7 +47,7 @@ def draw(name: str, manifest: Manifest, run: Json, details: JobDetails) -> bytes
             funnels(details.funnels, run),
             *([duplicates(details.copies)] if details.copies else []),
             *([benchmarks(details.contamination)] if details.contamination else []),
-            tables.tokens(manifest, {name: manifest.bytes_per_token(run, name) for name in manifest.sources}),
+            tables.tokens(manifest),
             distributions(manifest, details.statistics, decoder),
             excerpts(manifest, details.statistics, decoder),
         ]
@@ -72,13 +72,13 @@ def _header(name: str, manifest: Manifest, run: Json) -> Markup:
             "div.figures",
             (
                 tag("div", tag("span", label), tag("b", figure), tag("span.quiet", detail))
-                for label, figure, detail in _headlines(manifest, run)
+                for label, figure, detail in _headlines(manifest)
             ),
         ),
     )
 
 
-def _headlines(manifest: Manifest, run: Json) -> Iterator[tuple[str, str, str]]:
+def _headlines(manifest: Manifest) -> Iterator[tuple[str, str, str]]:
     if not (shards := manifest.shards()):
         yield "Vocabulary", count(ids := manifest.tokenizer["id_limit"]), plural(ids, "id")
         for file in manifest.files:
@@ -94,6 +94,6 @@ def _headlines(manifest: Manifest, run: Json) -> Iterator[tuple[str, str, str]]:
         yield "Documents", count(kept), f"of {plural(kept + joined, 'file')}"
     else:
         yield "Documents", count(kept), f"{share(kept, read)} of those read"
-    if per_token := manifest.bytes_per_token(run):
+    if per_token := manifest.bytes_per_token():
         yield "Bytes per token", f"{per_token:.2f}", f"from {size(manifest.text_bytes)} of text"
     yield "Size", size(sum(shard.bytes for shard in shards)), f"in {plural(len(shards), 'shard')}"

@@ -38,8 +38,7 @@ def documents(manifest: Manifest, reasons: Mapping[str, str]) -> Markup:
     )
 
 
-def tokens(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) -> Markup:
-    """`bytes_per_token` is that of each source of a mixture."""
+def tokens(manifest: Manifest) -> Markup:
     by_split = {"train": manifest.shards("train"), "val": manifest.shards("val")}
     counts = {split: sum(shard.tokens or 0 for shard in by_split[split]) for split in by_split}
     rows = [
@@ -59,7 +58,7 @@ def tokens(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) -> M
         _packing(manifest),
         stacked(counts),
         table(["Split", "Files", "Shards", "Size", "Tokens", "Share"], rows),
-        _sources(manifest, bytes_per_token) if manifest.sources else None,
+        _sources(manifest) if manifest.sources else None,
         _trained(manifest),
     )
 
@@ -97,7 +96,7 @@ def _packing(manifest: Manifest) -> str:
     return f"{rows} {plural(manifest.partial_row_tokens, 'token')} did not fill a last row."
 
 
-def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) -> Iterator[Markup]:
+def _sources(manifest: Manifest) -> Iterator[Markup]:
     totals = {name: sum(source["tokens"].values()) for name, source in manifest.sources.items()}
     rows: list[list[Content]] = []
     for number, (name, source) in enumerate(manifest.sources.items()):
@@ -105,7 +104,7 @@ def _sources(manifest: Manifest, bytes_per_token: Mapping[str, float | None]) ->
         dropped = ", ".join(f"{times:,} {reason}" for reason, times in counts["dropped"].items())
         numbers = (counts["kept"], *source["tokens"].values(), source["repeated_tokens"])
         rows.append([keyed(number, name), tag("span.quiet", dropped or "none"), *(f"{n:,}" for n in numbers)])
-        per_token = bytes_per_token[name]
+        per_token = manifest.bytes_per_token(name)
         rows[-1] += [f"{per_token:.2f}" if per_token else "", share(totals[name], sum(totals.values()))]
     splits = [f"{split.capitalize()} tokens" for split in next(iter(manifest.sources.values()))["tokens"]]
     head = ["Source", "Dropped", "Documents", *splits, "Repeats in train", "Bytes a token", "Share"]

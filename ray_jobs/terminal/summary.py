@@ -109,7 +109,7 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
         tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"
         if manifest.has_loss_masks:
             tokens += f"; trained: {_trained(source['trained_tokens'], source['tokens'])}"
-        if per_token := manifest.bytes_per_token(run, name):
+        if per_token := manifest.bytes_per_token(name):
             tokens += f"; {per_token:.2f} bytes per token"
         val_file = f"; validation: {source['val_file']}" if "val_file" in source else ""
         yield f"  {name}", f"{tokens}; documents: {_documents(source['documents'])}{val_file}"
@@ -123,7 +123,7 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
             waste = f"{manifest.padding_tokens / manifest.tokens():.2%} padding"
         yield "packing", f"{rows} of {manifest.row_length:,}; {waste}"
     # An earlier release's output tells only the figure that counts the frames.
-    per_token = manifest.bytes_per_token(run) or manifest.text_bytes / manifest.text_tokens()
+    per_token = manifest.bytes_per_token() or manifest.text_bytes / manifest.text_tokens()
     yield "text", f"{size(manifest.text_bytes)}, {per_token:.2f} bytes per token"
     as_text = isinstance(FORMATS.get(manifest.format), TextFormat)
     stored_as = manifest.recipe.output.compression if as_text else manifest.dtype

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -87,6 +88,9 @@ def arguments(job, output):
     return ["prepare", *COMMON, *JOBS[job].split(), f"output.uri={output}"]
 
 
+_LATER_FIELD = re.compile(rb',\n *"bytes_per_token": [\w.]+')
+
+
 def copy_input(folder):
     shutil.copytree(HERE / "input", folder, ignore=shutil.ignore_patterns("__pycache__"))
     # More documents than a row group of the index or a window of best-fit packing holds.
@@ -98,10 +102,11 @@ def copy_input(folder):
 
 
 def hash_output(folder):
-    """Hash every file but the two that hold times. `content` does not depend on pyarrow's version."""
+    """Hash every file but the two that hold times. `content` does not depend on the writer of parquet."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     del files["run.json"], files["report.html"]
+    files["manifest.json"] = _LATER_FIELD.sub(b"", files["manifest.json"])
     content = "".join(name + sha256(_content(name, data)) for name, data in files.items())
     return {
         "content": sha256(content.encode()),

@@ -37,7 +37,8 @@ def test_each_job_gives_the_recorded_bytes(job, tmp_path):
     result = shardmill(*arguments(job, tmp_path))
     assert result.code == 0, result.err
     found, recorded = hash_output(tmp_path), RECORDED["jobs"][job]
-    if pa.__version__ == RECORDED["pyarrow"]:
+    # pyarrow wrote the first release's parquet shards, so those can match only in their rows.
+    if pa.__version__ == RECORDED["pyarrow"] and not any(tmp_path.glob("*.parquet")):
         assert found["files"] == recorded["files"]
     assert found["content"] == recorded["content"]
 

@@ -8,7 +8,6 @@ from tokenizers import Tokenizer
 from tests.support.jobs import Output, byte_tokenizer, prepare, prose, shardmill, write_jsonl
 from tests.support.material import GPT2, hub_file
 
-RECORDED = "output.bytes_per_token=true"
 SHORT = [f"{number:04}" for number in range(200)]
 """With a token before and after, a third of their tokens are frames."""
 
@@ -22,16 +21,14 @@ def _in_a_folder_with_input(tmp_path, monkeypatch):
 
 def mix(tmp_path, *settings, a="a.jsonl"):
     sources = [f"mixture.a.path={a}", "mixture.a.weight=1", "mixture.b.path=b.jsonl", "mixture.b.weight=1"]
-    common = [f"tokenizer.name={byte_tokenizer()}", "execution.mode=inline", "output.uri=mixed", RECORDED]
+    common = [f"tokenizer.name={byte_tokenizer()}", "execution.mode=inline", "output.uri=mixed"]
     result = shardmill("prepare", *sources, *common, "mixture.b.max_passes=99", *settings)
     assert result.code == 0, result.err
     return Output(tmp_path / "mixed", result)
 
 
 def figures(output):
-    by_source = {name: each["bytes_per_token"] for name, each in output.manifest["sources"].items()}
-    assert by_source == {each["name"]: each["bytes_per_token"] for each in output.run["sources"]}
-    return by_source
+    return {name: each["bytes_per_token"] for name, each in output.manifest["sources"].items()}
 
 
 @pytest.mark.parametrize(
@@ -75,12 +72,12 @@ def test_conversations_have_no_frame(tmp_path):
     assert figures(output) == {"a": round((plain + 2 * len("<|endoftext|>")) / (plain + 2), 4), "b": 1}
 
 
-def test_every_job_shows_the_figure_of_the_library_and_stores_it_only_if_asked(tmp_path):
+def test_every_job_shows_the_figure_of_the_library(tmp_path):
     texts, library = prose(20, words=3), Tokenizer.from_file(str(hub_file(GPT2)))
     write_jsonl(tmp_path / "b.jsonl", texts)
     right = round(len("".join(texts).encode()) / sum(len(library.encode(text)) for text in texts), 4)
-    output = mix(tmp_path, f"tokenizer.name={GPT2}", "budget.tokens=800", "output.bytes_per_token=false")
-    assert b"bytes_per_token" not in (output.folder / "manifest.json").read_bytes()
+    output = mix(tmp_path, f"tokenizer.name={GPT2}", "budget.tokens=800")
+    assert output.manifest["sources"]["b"]["bytes_per_token"] == right
     assert json.loads(shardmill("inspect", "mixed", "--json").out)["sources"][1] == {
         "name": "b",
         "bytes_per_token": right,
@@ -90,8 +87,8 @@ def test_every_job_shows_the_figure_of_the_library_and_stores_it_only_if_asked(t
 
 
 def test_the_output_verifies_and_is_found_done_and_needs_no_run_json():
-    output = prepare("a.jsonl", "out", RECORDED)
+    output = prepare("a.jsonl", "out")
     assert shardmill("verify", "out").code == 0
-    assert "already done" in prepare("a.jsonl", "out", RECORDED).result.err
+    assert "already done" in prepare("a.jsonl", "out").result.err
     (output.folder / "run.json").unlink()
     assert "1.00 bytes per token" in shardmill("inspect", "out").out
