@@ -9,6 +9,7 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from prep import storage
 from prep.fingerprint import FINGERPRINT_LENGTH, fingerprint
@@ -90,7 +91,10 @@ class Scratch:
         list(runner.map(_Unwanted.remove_from, unwanted, self._subfolders()))
 
     def _subfolders(self) -> list[str]:
-        return [storage.join(self.uri, f"{at:02x}") for at in range(256)]
+        """A disk tells which of the 256 exist. In a bucket, each has to be listed to find that out."""
+        if storage.scheme_of(self.uri):
+            return [storage.join(self.uri, f"{at:02x}") for at in range(256)]
+        return [storage.join(self.uri, each.name) for each in Path(self.uri).glob("[0-9a-f][0-9a-f]")]
 
     def _lists(self) -> list[str]:
         return [posixpath.basename(entry.uri) for entry in storage.list_files(self._list_uri())]
@@ -115,7 +119,7 @@ class Scratch:
 
 @dataclass(frozen=True)
 class _Unwanted:
-    """The fingerprints whose whole files are to go, and those whose unfinished files are. None means all."""
+    """The files to remove, whole and unfinished ones, by their fingerprints. None means all."""
 
     whole: Collection[str] | None
     unfinished: Collection[str] | None

@@ -182,6 +182,7 @@ def _paths(source: Source) -> Json:
     return {key: [storage.shown(storage.absolute(path)) for path in paths[key]] for key in paths}
 
 
+@cache
 def _version(name: str) -> str | None:
     # A job that Ray runs from an uploaded folder has no installed shardmill.
     return next((found.version for found in metadata.distributions(name=name)), None)

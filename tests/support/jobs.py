@@ -1,6 +1,7 @@
 """Running the product as its users do, and reading what it wrote without its help."""
 
 import contextlib
+import copy
 import hashlib
 import io
 import json
@@ -153,7 +154,14 @@ def write_parquet(path, columns, **options):
 
 def prose(count, seed=0, words=60):
     """Return distinct documents of made-up words, of varied lengths."""
-    random = np.random.default_rng(seed)
-    vocabulary = ["".join(random.choice(list("etaoinshrdlué"), random.integers(1, 9))) for _ in range(2000)]
+    vocabulary, random = _made_up_words(seed)
+    random = copy.deepcopy(random)
     picks = (random.integers(0, len(vocabulary), random.integers(1, 2 * words)) for _ in range(count))
     return [f"{number}. " + " ".join(vocabulary[at] for at in pick) for number, pick in enumerate(picks)]
+
+
+@cache
+def _made_up_words(seed):
+    """They take as long as a small job does. Also return the generator, for a caller to go on with a copy."""
+    random, letters = np.random.default_rng(seed), np.array(list("etaoinshrdlué"))
+    return ["".join(random.choice(letters, random.integers(1, 9))) for _ in range(2000)], random
