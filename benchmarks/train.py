@@ -79,6 +79,7 @@ def main():
         one, many = (
             copies([text], n, Path(scratch, name)) for name, n in (("a", 1), ("b", arguments.copies))
         )
+        run("shardmill", one, arguments.size)  # A small text would not compile all of its code.
         rounds = [
             {name: run(name, one, arguments.size) for name in TRAINERS} for _ in range(arguments.rounds)
         ]
