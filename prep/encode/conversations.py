@@ -7,18 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.arrays import Flags, Int64s, Tokens, as_binary, flags, offsets_of, one_array
+from prep.arrays import Flags, Int64s, Tokens, as_binary, flags, offsets_of, one_array, token_counts
+from prep.encode.tokenized import Tokenized
 from prep.errors import JobError
 from prep.formats import format_of
+from prep.parts.part import narrowest_dtype
 from prep.recipe import Recipe
-from prep.records import LITERAL, RANGES, TRAINED, Records
-from prep.tokenizer.engine import Encoded, joined_text
-from prep.tokenizer.markup import NO_RANGES, UNESCAPED, MarkupBatch
+from prep.records import IDS, LITERAL, LOSS_MASK, RANGES, TRAINED, Records
+from prep.tokenizer.engine import Encoded, Engine, joined_text
+from prep.tokenizer.markup import NO_RANGES, MarkupBatch
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.pipeline import TransformPipeline
 
 REASONS = {
-    "control_token_in_text": "This tokenizer gives a control id for a text, even as ordinary text",
     "longer_than_row": "The conversation does not fit a row of pack.length",
     "no_trained_tokens": "No token of the conversation has loss",
 }
@@ -69,7 +70,6 @@ class ConversationRules:
             ids = _append(ids, lacks_end, np.array([self.end], dtype).tobytes())
             loss_masks = _append(loss_masks, lacks_end, b"\0")
         failures = {
-            "control_token_in_text": notes.pop(UNESCAPED, np.zeros_like(lengths)) > 0,
             "longer_than_row": lengths + lacks_end > (self.row_length or np.inf),
             "no_trained_tokens": ~flags(pc.match_substring(loss_masks, b"\1")),
         }
@@ -79,6 +79,16 @@ class ConversationRules:
         lacking: Flags = (lengths > 0) & (self.end is not None)
         lacking[lacking] = tokens[(starts + lengths - 1)[lacking]] != self.end
         return lacking
+
+
+def tokenize_conversations(
+    documents: Records, tokenizer: TokenizerSpec, engine: Engine, rules: ConversationRules
+) -> Tokenized:
+    """A conversation gets no frame, and a loss mask besides its ids."""
+    encoded, dtype = engine.encode_markup(markup_of(documents)), narrowest_dtype(tokenizer.id_limit)
+    ids, loss_masks, failures, notes = rules.apply(encoded, dtype)
+    payloads = {IDS: ids, LOSS_MASK: loss_masks}
+    return Tokenized(token_counts(ids, dtype), payloads, failures, notes, encoded.reference_bytes)
 
 
 def markup_of(documents: Records) -> MarkupBatch:

@@ -1,7 +1,4 @@
-"""Tokenizes documents, and puts each one's frame, such as the end token, around it.
-
-A conversation gets no frame, and a loss mask besides its ids.
-"""
+"""Turns transformed records into those that a part stores: it tokenizes the kept ones, and bounds them."""
 
 from dataclasses import dataclass, field
 
@@ -15,42 +12,39 @@ from prep.arrays import (
     T,
     Tokens,
     as_binary,
-    flags,
     from_binary,
     offsets_of,
     one_array,
-    string_buffers,
-    token_counts,
 )
 from prep.encode.conversations import REASONS as CONVERSATION_REASONS
-from prep.encode.conversations import ConversationRules, markup_of
+from prep.encode.conversations import ConversationRules, tokenize_conversations
 from prep.encode.fim import FimEncoder
-from prep.loader.frames import FrameIds
+from prep.encode.plain_text import tokenize_plain_text
+from prep.encode.tokenized import Tokenized
 from prep.parts.part import narrowest_dtype
 from prep.recipe import Filter
 from prep.records import (
     IDS,
     KEY_PREFIX,
-    LOSS_MASK,
     NOTE_PREFIX,
     PAYLOAD_PREFIX,
-    TEXT,
     TRAINED,
+    Records,
     columns_under,
     drop,
     is_kept,
     notes_of,
 )
-from prep.tokenizer.engine import Encoded, Engine, renumbering
+from prep.tokenizer.engine import Engine, renumbering
 from prep.tokenizer.markup import UNESCAPED
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.code.fim import ResolvedFim
-from prep.transforms.template import PIECES
 
 REASONS = {
     "no_tokens": "The tokenizer gave no token",
     "too_few_tokens": "Under filter.min_tokens",
     "too_many_tokens": "Over filter.max_tokens",
+    "control_token_in_text": "This tokenizer gives a control id for a text, even as ordinary text",
     **CONVERSATION_REASONS,
 }
 """Why the encode step itself drops documents, with an explanation for the report."""
@@ -91,25 +85,10 @@ class DocumentEncoder:
         """Encode the records that the transforms have kept."""
         kept = np.flatnonzero(is_kept(records))
         documents = records if len(kept) == len(records) else records.take(kept)
-        texts, dtype = one_array(documents["text"]), narrowest_dtype(self.tokenizer.id_limit)
         with renumbering(kept):
-            if TRAINED in records.column_names:
-                encoded = self.engine.encode_markup(markup_of(documents))
-                ids, loss_masks, failures, notes = self.conversations.apply(encoded, dtype)
-                payloads = {IDS: ids, LOSS_MASK: loss_masks}
-            elif self.fim:
-                encoded, payloads = FimEncoder(self.fim, self.engine)(documents)
-                payloads[IDS], notes = self._frame(encoded), dict(encoded.notes)
-                failures = {"control_token_in_text": notes.pop(UNESCAPED, np.zeros_like(kept)) > 0}
-            else:
-                encoded = self._encode(texts, documents[PIECES] if PIECES in records.column_names else None)
-                failures, notes = {}, dict(encoded.notes)
-                # A text output only counts the tokens.
-                payloads = {} if TEXT in records.column_names else {IDS: self._frame(encoded)}
-        if payloads:
-            lengths = token_counts(payloads[IDS], dtype)
-        else:
-            lengths = encoded.lengths + len(self.tokenizer.before) + len(self.tokenizer.after)
+            lengths, payloads, failures, noted, reference_bytes = self._encode(documents)
+        notes = dict(noted)
+        failures = {"control_token_in_text": notes.pop(UNESCAPED, np.zeros_like(kept)) > 0, **failures}
 
         def spread(values: NDArray[T]) -> NDArray[T]:
             of_all = np.zeros(len(records), values.dtype)
@@ -121,46 +100,28 @@ class DocumentEncoder:
         fits = is_kept(records)[kept] | (lengths == 0)
 
         def by_record(values: Int64s) -> Int64s:
+            """Return each document's value at its record, and 0 at every record that is dropped."""
             return spread((values * fits).astype(np.int64, copy=False))
 
         columns = {
             **{name: records[name] for name in ("file", "row", "id", "detail", "reason")},
-            "text_bytes": by_record(np.diff(string_buffers(texts)[0]) * (lengths > 0)),
+            "text_bytes": by_record(np.asarray(pc.binary_length(documents["text"])) * (lengths > 0)),
             "tokens": by_record(lengths),
             **columns_under(KEY_PREFIX, records),
             **{name: by_record(np.asarray(c.fill_null(0))) for name, c in notes_of(documents).items()},
             **{NOTE_PREFIX + name: by_record(counts) for name, counts in notes.items()},
         }
         given = {name: one_array(each) for name, each in columns_under(PAYLOAD_PREFIX, documents).items()}
-        for name, runs in (given | payloads).items():
+        for name, runs in {**given, **payloads}.items():
             values = from_binary(runs if fits.all() else runs.filter(fits), np.dtype(np.uint8))
             columns[name] = as_binary(values, offsets_of(by_record(np.asarray(pc.binary_length(runs)))))
-        return EncodedRecords(pa.table(columns), encoded.reference_bytes, dtype.name)
-
-    def _encode(self, texts: pa.LargeStringArray, pieces: pa.ChunkedArray | None) -> Encoded:
-        """`pieces` is given if a template contains special tokens: see `SpecialTokenPieces`."""
-        encoded = self.engine.encode(
-            texts, control=pieces is not None or self.tokenizer.special_text == "control"
-        )
-        if pieces is None or pieces.null_count == len(pieces):
-            return encoded
-        ids = np.split(encoded.tokens, offsets_of(encoded.lengths)[1:-1])
-        for at in np.flatnonzero(flags(pieces.is_valid())).tolist():
-            with renumbering([at]):
-                ids[at] = np.concatenate(
-                    [self._encode_piece(*each) for each in enumerate(pieces[at].as_py())]
-                )
-        return Encoded(
-            np.concatenate(ids), np.array([len(each) for each in ids]), encoded.notes, encoded.reference_bytes
+        return EncodedRecords(
+            pa.table(columns), reference_bytes, narrowest_dtype(self.tokenizer.id_limit).name
         )
 
-    def _encode_piece(self, number: int, piece: str) -> Tokens:
-        if number % 2:
-            return np.array([self.tokenizer.special_tokens[piece]], np.uint32)
-        return self.engine.encode(pa.array([piece], pa.large_string())).tokens
-
-    def _frame(self, encoded: Encoded) -> pa.LargeBinaryArray:
-        dtype = narrowest_dtype(self.tokenizer.id_limit)
-        frame = FrameIds(self.tokenizer.before, self.tokenizer.after)
-        documents = as_binary(encoded.tokens.astype(dtype, copy=False), offsets_of(encoded.lengths))
-        return frame.add(documents, dtype.name)
+    def _encode(self, documents: Records) -> Tokenized:
+        if TRAINED in documents.column_names:
+            return tokenize_conversations(documents, self.tokenizer, self.engine, self.conversations)
+        if self.fim:
+            return FimEncoder(self.fim, self.tokenizer, self.engine)(documents)
+        return tokenize_plain_text(documents, self.tokenizer, self.engine)

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Flags, Int64s, as_binary, flags, from_binary, offsets_of, one_array, token_counts
+from prep.encode.tokenized import Tokenized
 from prep.output.manifest import FIM_HOLES
 from prep.records import Records
 from prep.tokenizer.engine import (
@@ -28,6 +29,7 @@ from prep.tokenizer.engine import (
     split_text,
 )
 from prep.tokenizer.markup import NO_RANGES, MarkupBatch
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.code.conventions import path_comment
 from prep.transforms.code.fim import PATH, REPOSITORY, WITH_HOLE, Holes, ResolvedFim
 
@@ -41,21 +43,24 @@ _NO_IDS = pa.scalar(b"", pa.large_binary())
 @dataclass(frozen=True)
 class FimEncoder:
     fim: ResolvedFim
+    tokenizer: TokenizerSpec
     engine: Engine
 
-    def __call__(self, files: Records) -> tuple[Encoded, dict[str, Ids]]:
-        """Return the files' ids without their frame, and any further payloads."""
+    def __call__(self, files: Records) -> Tokenized:
         texts, pieces = one_array(files["text"]), _PieceEncoder(self.engine, self._lead_in, len(files))
         if self.fim.repositories:
-            return self._as_repositories(pieces, texts, one_array(files[REPOSITORY]), one_array(files[PATH]))
+            names, paths = one_array(files[REPOSITORY]), one_array(files[PATH])
+            encoded, with_hole = self._as_repositories(pieces, texts, names, paths)
+            framed = Tokenized.framed(encoded, self.tokenizer)
+            return framed._replace(payloads={WITH_HOLE: with_hole, **framed.payloads})
         holes = self.fim.choose_holes(texts, None)
         parts = pieces.encode(texts, [holes.starts, holes.stops], begins_document=True)
-        return pieces.result(self._arranged(holes, *parts), holes.is_chosen), {}
+        return Tokenized.framed(pieces.result(self._arranged(holes, *parts), holes.is_chosen), self.tokenizer)
 
     def _as_repositories(
         self, pieces: "_PieceEncoder", texts: pa.LargeStringArray, names: pa.Array, paths: pa.Array
-    ) -> tuple[Encoded, dict[str, Ids]]:
-        """Encode each file as a repository that has no other."""
+    ) -> tuple[Encoded, Ids]:
+        """Encode each file as a repository that has no other. Also return the payload `WITH_HOLE`."""
         style, holes = self.fim.style, self.fim.choose_holes(texts, names)
         line_end = "\n" if style.ends_lines else ""
         header, separator = _NO_IDS, _NO_IDS
@@ -72,9 +77,7 @@ class FimEncoder:
         if not self.fim.has_one_hole:
             body = self._arranged(holes, *pieces.encode(files, cuts))
             no_second_version = pa.repeat(_NO_IDS, len(files))
-            return pieces.result(_join(header, separator, body), holes.is_chosen), {
-                WITH_HOLE: no_second_version
-            }
+            return pieces.result(_join(header, separator, body), holes.is_chosen), no_second_version
 
         whole = _join(header, separator, *pieces.encode(files, []))
         # Files that are not chosen are not encoded again.
@@ -84,7 +87,7 @@ class FimEncoder:
         with_hole = _join(
             pc.if_else(holes.is_chosen, separator, _NO_IDS), path, self._arranged(holes, *parts)
         )
-        return pieces.result(whole, np.zeros(len(files), np.bool_)), {WITH_HOLE: with_hole}
+        return pieces.result(whole, np.zeros(len(files), np.bool_)), with_hole
 
     def _arranged(self, holes: Holes, prefix: Ids, middle: Ids, suffix: Ids) -> Ids:
         if not holes.is_chosen.any():

@@ -15,6 +15,7 @@ from prep.sources.blocks import Block
 from prep.sources.files import Slice
 from prep.sources.records import MOST_COLUMNS_SHOWN, Request
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.built_in import with_pinned
 from prep.transforms.chat.columns import Conversation, fitting_columns, holds_messages
 from prep.transforms.chat.origin import with_chat_template
 from prep.transforms.chat.placement import find_chat
@@ -45,7 +46,7 @@ def resolve_chat(
 
 
 def _resolved(source: ResolvedSource) -> ResolvedSource:
-    entry, chat = find_chat(source.pipeline.transforms)
+    chat = find_chat(source.pipeline.transforms)
     starts = _check_starts(source, chat)
     pairs = sorted({" and ".join(start.columns) for start in starts if len(start.columns) == 2})
     if pairs and not chat.column:
@@ -55,8 +56,7 @@ def _resolved(source: ResolvedSource) -> ResolvedSource:
         expects_tools=any(start.has_tools for start in starts),
         adds_compared_text=any(isinstance(each, MinHash) for each in source.signatures),
     )
-    listed = source.pipeline.transforms
-    transforms = tuple(replace(entry, pinned=chat) if each is entry else each for each in listed)
+    transforms = with_pinned(source.pipeline.transforms, PinnedChat, lambda _: chat)
     return replace(source, pipeline=replace(source.pipeline, transforms=transforms))
 
 

@@ -22,7 +22,7 @@ def check_boundaries(source: ResolvedSource, tokenizer: TokenizerSpec) -> None:
 def _templates(source: ResolvedSource, tokenizer: TokenizerSpec) -> list[StoredTemplate | None]:
     if source.shards:
         return templates_of(source, tokenizer) if source.shards.outputs else []
-    _, chat = find_chat(source.pipeline.transforms)
+    chat = find_chat(source.pipeline.transforms)
     assert chat.control
     return [StoredTemplate(chat.compile(DEFAULT, {}), chat.control)]
 

@@ -1,6 +1,7 @@
 """Transforms turn a reader's records into documents: they filter, fill templates and normalize.
 
-Each kind is one file here, and `pipeline` puts a source's transforms in order.
+`pipeline` puts a source's transforms in order. An entry of `source.transforms` is either one of the kinds in
+`built_in`, whose code is in the subpackages, or the user's own (`user_transform`).
 """
 
 from collections.abc import Callable, Mapping

@@ -1,11 +1,11 @@
 """The kinds of `source.transforms` that shardmill brings. Each is imported only when a recipe lists it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pkgutil import resolve_name
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
@@ -18,6 +18,7 @@ from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import SERVED_SCORES, Scorer
+from prep.transforms.pipeline_step import ListedStep, PipelineStep
 from prep.transforms.user_calls import Caller
 
 KINDS: dict[str, str] = {
@@ -75,6 +76,9 @@ class BuiltIn(Transform):
         """Runs on the driver, after `pin`. Return a copy with what it needs of the job's tokenizer."""
         return self
 
+    def load(self) -> Callable[[Records], Records]:
+        raise NotImplementedError("Only what `pin` returns can be loaded.")
+
 
 class MarkupWriter(BuiltIn):
     """It writes conversations: their `text`, and the columns `LITERAL` and `TRAINED`."""
@@ -86,7 +90,7 @@ class MarkupWriter(BuiltIn):
 
 
 @dataclass(frozen=True)
-class BuiltInEntry(Transform):
+class BuiltInEntry(ListedStep):
     """An entry of `source.transforms` that names one of `KINDS`."""
 
     settings: TransformSettings
@@ -140,7 +144,7 @@ class BuiltInEntry(Transform):
         digest = fingerprint(pinned.version, pinned.identity, self.versions)
         return replace(self, settings=replace(self.settings, code=CodeHash(digest)), pinned=pinned)
 
-    def load(self, scorer: Scorer | None = None) -> Callable[[Records], Records]:
+    def load(self) -> Callable[[Records], Records]:
         key = self.settings.key
         for library, wanted in self.versions:
             if (found := _installed(library, key)) != wanted:
@@ -148,11 +152,35 @@ class BuiltInEntry(Transform):
                     f"{key}: a worker has {library} {found}, and the driver has {wanted}. Their results may "
                     "differ, so install one version on every node."
                 )
-        call = partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+        return partial(Caller(key, self.pinned.load(), partial(_explain, key)).on_table, self.reads)
+
+    def load_with(self, scorer: Scorer | None) -> Callable[[Records], Records]:
+        call = self.load()
         if scorer and (model := self.pinned.served_model):
             # Outside the caller, which would blame a record for a failure of the pool or of storage.
             return lambda records: call(scorer.add_scores(model, records)).drop_columns(SERVED_SCORES)
         return call
+
+
+B = TypeVar("B", bound=BuiltIn)
+
+
+def pinned_among(steps: Iterable[PipelineStep], kind: type[B]) -> list[tuple[str, B]]:
+    """Return the built-in transforms of this class, each after its config key."""
+    entries = (each for each in steps if isinstance(each, BuiltInEntry))
+    return [(each.settings.key, each.pinned) for each in entries if isinstance(each.pinned, kind)]
+
+
+def with_pinned(
+    steps: Iterable[PipelineStep], kind: type[B], change: Callable[[B], BuiltIn]
+) -> tuple[PipelineStep, ...]:
+    """Change the built-in transforms of this class. Their stored settings and hashes stay as they are."""
+    return tuple(
+        replace(each, pinned=change(each.pinned))
+        if isinstance(each, BuiltInEntry) and isinstance(each.pinned, kind)
+        else each
+        for each in steps
+    )
 
 
 def _stored(option: object) -> object:

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Flags, Int64s, flags, one_array, string_buffers
+from prep.parts.funnel import READ
 from prep.recipe import Filter
 from prep.records import Column, Kind, Records, drop
-from prep.transforms import Transform
+from prep.transforms.pipeline_step import COLUMN_FILTER, TEXT_FILTER, PipelineStep
 
 ASCII_WHITE_SPACE = " \t\n\r\v\f"
 MOST_BYTES_IN_A_CHARACTER = 4
@@ -21,8 +22,12 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ColumnFilter(Transform):
+class ColumnFilter(PipelineStep):
     settings: Filter
+
+    @property
+    def step_name(self) -> str:
+        return COLUMN_FILTER if self.reads else READ
 
     @property
     def reads(self) -> tuple[Column, ...]:
@@ -115,8 +120,9 @@ def _written_forms(label: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class TextFilter(Transform):
+class TextFilter(PipelineStep):
     settings: Filter
+    step_name: str = TEXT_FILTER
 
     @property
     def reasons(self) -> dict[str, str]:

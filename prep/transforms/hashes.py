@@ -12,6 +12,7 @@ from xxhash import xxh3_128_digest
 from prep.arrays import as_binary, flags, one_array, string_buffers, with_columns
 from prep.records import KEY_PREFIX, TRAINED, Column, Records, is_kept
 from prep.transforms import Transform
+from prep.transforms.pipeline_step import PipelineStep
 
 HASH_HIGH, HASH_LOW, BANDS, GROUP = (
     KEY_PREFIX + name for name in ("hash_high", "hash_low", "bands", "group")
@@ -21,7 +22,7 @@ COMPARED = "dedup:compared"
 
 
 @dataclass(frozen=True)
-class TextHash(Transform):
+class TextHash(PipelineStep):
     """Adds the two halves of a 128-bit hash of the text.
 
     A conversation with its loss elsewhere teaches something else, so it is no duplicate. That changes only
@@ -65,7 +66,7 @@ class MinHash(Transform):
 
 
 @dataclass(frozen=True)
-class GroupHash(Transform):
+class GroupHash(PipelineStep):
     """Adds a hash of `split.column`. Where that is null, it takes the hash that `TextHash` added."""
 
     column: str

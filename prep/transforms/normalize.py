@@ -11,7 +11,7 @@ from prep.arrays import one_array, with_columns
 from prep.recipe import Normalize
 from prep.records import Fault, Records, fault_columns, is_kept
 from prep.sources.values import as_label
-from prep.transforms import Transform
+from prep.transforms.pipeline_step import NORMALIZE, PipelineStep
 from prep.transforms.template import Templates
 from prep.transforms.user_code import UserCode
 
@@ -23,11 +23,15 @@ TextFunction = Callable[[str], object]
 
 
 @dataclass(frozen=True)
-class Normalizer(Transform):
+class Normalizer(PipelineStep):
     settings: Normalize
     templates: Templates | None = None
     """If set, each field is normalized and the template is filled again, so its own text stays as written."""
     function: UserCode | None = None
+
+    @property
+    def step_name(self) -> str:
+        return NORMALIZE
 
     def pin(self) -> "Normalizer":
         if not self.settings.function:

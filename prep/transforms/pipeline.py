@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +12,8 @@ import pyarrow.compute as pc
 from prep.arrays import flags, with_columns
 from prep.errors import UserError
 from prep.machine import allowed_cpus
-from prep.parts.funnel import AFTER, BUDGET, DEDUP, FUNNEL_PREFIX, PACK, READ, REPOSITORIES, TOKENIZE
-from prep.recipe import Filter, Source, Template
+from prep.parts.funnel import FUNNEL_PREFIX, READ, TOKENIZE
+from prep.recipe import Source
 from prep.records import (
     FIXED_COLUMNS,
     KEY_PREFIX,
@@ -24,7 +25,7 @@ from prep.records import (
     Records,
     is_kept,
 )
-from prep.runner import ONE_CPU, LocalClient, Service, WorkerNeeds
+from prep.runner import LocalClient, Service, WorkerNeeds
 from prep.sources.blocks import Block
 from prep.sources.readers import name_record
 from prep.sources.records import Request
@@ -32,67 +33,54 @@ from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform, in_turn
-from prep.transforms.built_in import BuiltInEntry, MarkupWriter
+from prep.transforms.built_in import BuiltIn, BuiltInEntry, MarkupWriter, pinned_among, with_pinned
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer, service_for
 from prep.transforms.code.fim import ResolvedFim, joins_repositories
 from prep.transforms.filters import ColumnFilter, TextFilter
 from prep.transforms.hashes import COMPARED, TextHash
 from prep.transforms.normalize import Normalizer
+from prep.transforms.pipeline_step import SECOND_FILTER, TEXT_FILTER, ListedStep, PipelineStep
 from prep.transforms.template import PIECES, SpecialTokenPieces, Templates
 from prep.transforms.tracing import Tracer
 from prep.transforms.user_calls import TransformError
 from prep.transforms.user_transform import UserTransform
 
-COLUMN_FILTER, TEXT_FILTER, SECOND_FILTER = "filter.columns", "filter.text", "filter.normalized"
-TEMPLATE, NORMALIZE = "template", "normalize"
-OWN_STEPS = {
-    READ,
-    COLUMN_FILTER,
-    TEMPLATE,
-    TEXT_FILTER,
-    NORMALIZE,
-    SECOND_FILTER,
-    TOKENIZE,
-    AFTER,
-    DEDUP,
-    REPOSITORIES,
-    BUDGET,
-    PACK,
-}
+_FOR_THE_ENCODER = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES, LITERAL, TRAINED, COMPARED
+"""How the names of the columns begin that a pipeline passes on, besides the fixed ones."""
 
 
 @dataclass(frozen=True)
 class TransformPipeline:
     source: Source
     """With the hashes of the user's code filled in."""
-    transforms: tuple[Transform, ...]
+    transforms: tuple[PipelineStep, ...]
 
     @classmethod
     def of(cls, source: Source, last: Iterable[Transform] = ()) -> "TransformPipeline":
         """`last` are transforms that add the key columns which later steps need."""
-        templates, text_filter = Templates.parse(source), TextFilter(source.filter)
+        templates = Templates.parse(source)
         text_column = source.text_column if templates.is_plain and not source.is_chat else None
         listed = [
             BuiltInEntry.find(settings) if settings.is_built_in else UserTransform.find(settings, text_column)
             for settings in source.transforms
         ]
-        making_text: list[Transform] = [templates, *listed]
+        making_text: list[PipelineStep] = [templates, *listed]
         if source.is_chat:
             from prep.transforms.chat.placement import arranged_for_chat  # It loads Jinja.
 
             making_text = arranged_for_chat(source, listed)
-        transforms = [ColumnFilter(source.filter), *making_text, text_filter]
+        transforms = [ColumnFilter(source.filter), *making_text, TextFilter(source.filter)]
         normalize = source.normalize
         if any(vars(normalize).values()):
             # After a listed transform, the text may no longer be what its template's fields give.
             normalizer = Normalizer(normalize, None if templates.is_plain or listed else templates).pin()
-            transforms += [normalizer, text_filter]
+            transforms += [normalizer, TextFilter(source.filter, SECOND_FILTER)]
             normalize = normalizer.settings
         if any(map(joins_repositories, source.transforms)):
             last = [TextHash(), *last]  # It orders the files that have the same path.
         pinned = replace(source, normalize=normalize, transforms=tuple(each.settings for each in listed))
-        pipeline = cls(pinned, (*transforms, *(each.pin() for each in dict.fromkeys(last))))
+        pipeline = cls(pinned, (*transforms, *cast(Iterable[PipelineStep], dict.fromkeys(last))))
         pipeline._check_markup()
         return pipeline
 
@@ -108,9 +96,7 @@ class TransformPipeline:
 
     @property
     def _markup_writers(self) -> dict[str, MarkupWriter]:
-        """By their keys."""
-        entries = (each for each in self.transforms if isinstance(each, BuiltInEntry))
-        return {each.settings.key: each.pinned for each in entries if isinstance(each.pinned, MarkupWriter)}
+        return dict(pinned_among(self.transforms, MarkupWriter))
 
     @property
     def sets_loss_mask(self) -> bool:
@@ -124,8 +110,7 @@ class TransformPipeline:
     @property
     def fim(self) -> ResolvedFim | None:
         """It is known only after `with_tokenizer`."""
-        pinned = (each.pinned for each in self.transforms if isinstance(each, BuiltInEntry))
-        return next((each for each in pinned if isinstance(each, ResolvedFim)), None)
+        return next((fim for _, fim in pinned_among(self.transforms, ResolvedFim)), None)
 
     def with_tokenizer(self, tokenizer: TokenizerSpec) -> "TransformPipeline":
         """Tell the transforms of the job's tokenizer. What they take from it goes into their hashes."""
@@ -133,7 +118,7 @@ class TransformPipeline:
             each.with_tokenizer(tokenizer) if isinstance(each, BuiltInEntry) else each
             for each in self.transforms
         )
-        listed = tuple(each.settings for each in transforms if isinstance(each, BuiltInEntry | UserTransform))
+        listed = tuple(each.settings for each in transforms if isinstance(each, ListedStep))
         pipeline = TransformPipeline(replace(self.source, transforms=listed), transforms)
         if tokenizer.special_text == "text" and not self.source.is_chat:
             return pipeline._with_special_tokens(tokenizer.special_tokens)
@@ -154,9 +139,9 @@ class TransformPipeline:
     @property
     def only_drops_blanks(self) -> bool:
         """Whether it has no other use for a document's text or columns."""
-        counts_tokens = replace(self.source.filter, drop_blank=True, min_tokens=None, max_tokens=None)
-        are_plain = all(isinstance(each, ColumnFilter | Templates | TextFilter) for each in self.transforms)
-        return are_plain and counts_tokens == Filter() and self.source.template == Template()
+        has_no_other_step = {each.step_name for each in self.transforms} == {READ, TEXT_FILTER}
+        bounds = self.source.filter
+        return has_no_other_step and bounds.min_characters is None and bounds.max_characters is None
 
     @property
     def request(self) -> Request:
@@ -168,57 +153,38 @@ class TransformPipeline:
         return Request(self.source, tuple(columns.values()))
 
     @property
-    def steps(self) -> list[tuple[str, Transform]]:
-        """Each transform, after its name in the funnel. One that only serves a step counts as part of it."""
-        steps: list[tuple[str, Transform]] = []
-        for each in self.transforms:
-            match each:
-                case BuiltInEntry() | UserTransform():
-                    name = each.settings.name
-                    name = f"transforms.{name}" if name in OWN_STEPS else name
-                case ColumnFilter():
-                    name = COLUMN_FILTER if each.reads else READ
-                case Templates():
-                    name = READ if each.is_plain else TEMPLATE
-                case TextFilter():
-                    name = SECOND_FILTER if steps[-1][0] == NORMALIZE else TEXT_FILTER
-                case _ if all(step in (READ, COLUMN_FILTER) for step, _ in steps):
-                    name = READ  # Only a step that makes the text comes this early.
-                case _:
-                    name = NORMALIZE if isinstance(each, Normalizer) else TOKENIZE
-            steps.append((name, each))
-        return steps
-
-    @property
     def step_names(self) -> list[str]:
         """The rows of the funnel, as far as the tokenizer."""
-        return list(dict.fromkeys([READ, *(name for name, _ in self.steps), TOKENIZE]))
+        return list(dict.fromkeys([READ, *(each.step_name for each in self.transforms), TOKENIZE]))
 
     @property
     def steps_before_scrubbing(self) -> list[str]:
         """Name the steps that get text which has yet to go through `pii`. None do if it is not listed."""
-        listed = {name: each.settings.kind for name, each in self.steps if isinstance(each, BuiltInEntry)}
-        names, scrubs = self.step_names, [name for name in listed if listed[name] == "pii"]
+        listed = (each for each in self.transforms if isinstance(each, ListedStep))
+        names, scrubs = self.step_names, [each.step_name for each in listed if each.settings.kind == "pii"]
         return names[: names.index(scrubs[-1]) + 1] if scrubs else []
 
     @property
     def reasons(self) -> dict[tuple[str, str], str]:
         """The explanations, by step and reason."""
-        return {(name, reason): words for name, each in self.steps for reason, words in each.reasons.items()}
+        return {
+            (each.step_name, reason): words
+            for each in self.transforms
+            for reason, words in each.reasons.items()
+        }
 
     @property
     def needs(self) -> WorkerNeeds:
         """The transforms take turns in one worker, so it needs the most that any of them does."""
-        listed = (each for each in self.transforms if isinstance(each, BuiltInEntry | UserTransform))
-        each = [ONE_CPU, *(each.needs for each in listed)]
-        largest = max(each, key=lambda needs: (needs.gpus, needs.cpus))
-        return replace(largest, cpus=max(needs.cpus for needs in each))
+        needs = [each.needs for each in self.transforms]
+        largest = max(needs, key=lambda each: (each.gpus, each.cpus))
+        return replace(largest, cpus=max(each.cpus for each in needs))
 
     @property
     def served_models(self) -> dict[str, SequenceClassifier]:
         """By their transforms' keys."""
-        entries = (each for each in self.transforms if isinstance(each, BuiltInEntry))
-        return {each.settings.key: model for each in entries if (model := each.pinned.served_model)}
+        built_in = pinned_among(self.transforms, BuiltIn)
+        return {key: each.served_model for key, each in built_in if each.served_model}
 
     @property
     def service(self) -> Service | None:
@@ -229,13 +195,10 @@ class TransformPipeline:
         return Scorer(LocalClient(service, allowed_cpus())) if (service := self.service) else None
 
     def for_another_machine(self) -> "TransformPipeline":
-        transforms = (
-            replace(each, pinned=each.pinned.for_another_machine())
-            if isinstance(each, BuiltInEntry)
-            else each
-            for each in self.transforms
+        """For `verify`, whose machine may round a model's scores differently from the job's."""
+        return replace(
+            self, transforms=with_pinned(self.transforms, BuiltIn, lambda each: each.for_another_machine())
         )
-        return replace(self, transforms=tuple(transforms))
 
     @property
     def _id(self) -> Column:
@@ -247,18 +210,14 @@ class TransformPipeline:
     ) -> Callable[[Records], Records]:
         """Return a function from a reader's records to the columns that the encoder needs."""
         scorer, id_field = scorer or self.local_scorer(), self._id.field
-        steps = [
-            (name, each.load(scorer) if isinstance(each, BuiltInEntry) else each.load())
-            for name, each in self.steps
-        ]
+        steps = [(each.step_name, each.load_with(scorer)) for each in self.transforms]
         if self._markup_writers:
             steps = [(name, partial(_keeping_ranges_true, name, function)) for name, function in steps]
         run = partial(tracer.run, steps) if tracer else in_turn(*(function for _, function in steps))
 
         def apply(records: Records) -> Records:
             records = run(with_columns(records, {"id": records[id_field]}))
-            prefixes = NOTE_PREFIX, KEY_PREFIX, PAYLOAD_PREFIX, FUNNEL_PREFIX, PIECES, LITERAL, TRAINED
-            extra = [name for name in records.column_names if name.startswith((*prefixes, COMPARED))]
+            extra = [name for name in records.column_names if name.startswith(_FOR_THE_ENCODER)]
             return pa.table({name: records[name] for name in (*FIXED_COLUMNS, *extra)})
 
         return apply

@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 
 from prep.arrays import Flags, Int64s, flags, one_array, with_columns
 from prep.errors import UserError
+from prep.parts.funnel import READ
 from prep.recipe import Source
 from prep.records import Column, Records, drop
-from prep.transforms import Transform
 from prep.transforms.filters import is_among
+from prep.transforms.pipeline_step import TEMPLATE, PipelineStep
 
 NO_PATTERN = -1
 PIECES = "template:pieces"
+"""A list of text and special tokens by turns, for a document that must be encoded piece by piece."""
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +65,7 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Templates(Transform):
+class Templates(PipelineStep):
     """Sets `text`. If no template is configured, the only pattern is the text column itself."""
 
     chooser: Column | None
@@ -87,6 +89,10 @@ class Templates(Transform):
         plain = Pattern((Column(source.text_column, "text", "source.text_column"),))
         chooser = Column(settings.column, "label", "source.template.column") if settings.column else None
         return cls(chooser, tuple(settings.cases), tuple(patterns or [plain]), is_plain=not patterns)
+
+    @property
+    def step_name(self) -> str:
+        return READ if self.is_plain else TEMPLATE
 
     @property
     def text_columns(self) -> list[Column]:
@@ -150,11 +156,11 @@ class Templates(Transform):
 
 
 @dataclass(frozen=True)
-class SpecialTokenPieces(Transform):
+class SpecialTokenPieces(PipelineStep):
     """A special token in a template becomes a control id, while the same characters in a field stay text.
 
-    Usually only the template contains any, and the whole document is encoded with control ids on. For the
-    rare other document, the column `PIECES` lists text and special tokens by turns, to be encoded one by one.
+    Usually only the template contains any. `PIECES` is then null, and the whole document is encoded with
+    control ids on. The rare other document gets its pieces.
     """
 
     templates: Templates

@@ -9,19 +9,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep.arrays import Int64s, with_columns
 from prep.formats.json_values import NoJsonError, plain_json, typed_json
 from prep.formats.text import MIXTURE_SOURCE, OWN_COLUMNS, TextFormat
 from prep.recipe import Source
-from prep.records import COLUMNS, NOTE_PREFIX, RECORD_PREFIX, TEXT, Column, Records, drop, find_name, is_kept
+from prep.records import COLUMNS, NOTE_PREFIX, RECORD_PREFIX, TEXT, Column, Records, find_name, is_kept
 from prep.sources.columns import ABSENT, first_steps, value_at
 from prep.sources.other_columns import Fields
 from prep.sources.values import as_label
-from prep.transforms import Transform
+from prep.transforms.pipeline_step import PipelineStep
 from prep.transforms.template import Templates
 from prep.transforms.user_calls import dicts_of
+from prep.transforms.verdicts import DropVerdict, with_verdicts
 
 RENAMING_PREFIX = "source_"
 _OWN_NAMES = (*OWN_COLUMNS.names, MIXTURE_SOURCE)
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class TextPayloads(Transform):
+class TextPayloads(PipelineStep):
     text_column: str | None
     """The input's column that has become the text, if just one has."""
     id_column: str | None
@@ -61,7 +61,8 @@ class TextPayloads(Transform):
             ["id", *(each for each in records.column_names if each.startswith(RECORD_PREFIX))]
         )
         wanted = wanted if kept.all() else wanted.filter(kept)
-        stored, faults = [b""] * len(records), {}
+        stored = [b""] * len(records)
+        verdicts: list[DropVerdict | None] = [None] * len(records)
         noted: Counter[str] = Counter()
         notes: dict[str, Int64s] = {}
         for at, id_, columns in zip(
@@ -72,8 +73,8 @@ class TextPayloads(Transform):
         ):
             try:
                 stored[at] = self.to_json(self._beside_our_own(columns, id_), noted)
-            except NoJsonError as error:
-                faults[at] = f"it {error}"
+            except NoJsonError as error:  # The record counts as unreadable, so `source.on_error` applies.
+                verdicts[at] = DropVerdict("not_text", f"it {error}")
             while noted:
                 name, count = noted.popitem()
                 _note_column(notes, NOTE_PREFIX + name, records)[at] += count
@@ -81,7 +82,7 @@ class TextPayloads(Transform):
             TEXT: records["text"].cast(pa.large_binary()),
             COLUMNS: pa.array(stored, pa.large_binary()),
         }
-        return _with_faults(with_columns(records, payloads | notes), faults)
+        return with_verdicts(with_columns(records, payloads | notes), verdicts)
 
     def _beside_our_own(self, columns: Fields, id_: str | None) -> Fields:
         """Leave out what has become the text and the id, and rename what else has one of our names."""
@@ -144,12 +145,3 @@ def _note_column(notes: dict[str, Int64s], name: str, records: Records) -> Int64
         if name in records.column_names:
             notes[name] += np.asarray(records[name].fill_null(0))
     return notes[name]
-
-
-def _with_faults(records: Records, faults: dict[int, str]) -> Records:
-    """Such a record counts as unreadable, so `source.on_error` applies."""
-    if not faults:
-        return records
-    details = pa.array([faults.get(at) for at in range(len(records))], pa.string())
-    records = drop(records, [("not_text", np.asarray(details.is_valid()))])
-    return with_columns(records, {"detail": pc.coalesce(details, records["detail"])})

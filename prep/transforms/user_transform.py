@@ -17,6 +17,7 @@ from prep.records import RESERVED_REASONS, Column, Kind, Records
 from prep.runner import ONE_CPU, WorkerNeeds
 from prep.schema import build_options, name_of
 from prep.transforms import Transform
+from prep.transforms.pipeline_step import ListedStep
 from prep.transforms.snapshot import Snapshot
 from prep.transforms.user_calls import USER_FAILURES, Caller
 from prep.transforms.user_code import UserCode
@@ -27,7 +28,7 @@ _READABLE_KINDS = tuple(kind for kind in get_args(Kind) if kind not in ("json", 
 
 
 @dataclass(frozen=True)
-class UserTransform(Transform):
+class UserTransform(ListedStep):
     """An entry of `source.transforms`. It holds none of the user's objects, so any worker can unpickle it."""
 
     settings: TransformSettings

@@ -15,7 +15,7 @@ from typing import Any
 import orjson
 
 from prep.tokenizer.control import ControlTokens
-from prep.transforms.chat.tracing import Message
+from prep.transforms.chat.messages import Message
 
 _ROLES = ("assistant", "developer", "system", "tool", "user")
 _KEYS = ("content", "messages", "role", "tool_call_id", "tool_calls", "tools")

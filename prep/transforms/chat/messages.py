@@ -239,3 +239,18 @@ def _tool(tool: dict[str, Any]) -> dict[str, Any]:
     if "parameters" in function:
         function["parameters"] = unquoted(function["parameters"])
     return (tool if is_wrapped else {"type": "function"}) | {"function": function}
+
+
+def said_in(messages: list[Message], with_system: bool) -> str:
+    """Return the messages' text, with nothing that a template adds."""
+    pieces = []
+    for message in messages:
+        if not with_system and message["role"] in ("system", "developer"):
+            continue
+        if "reasoning_content" in message:
+            pieces.append(message["reasoning_content"])
+        if "content" in message:
+            pieces.append(message["content"])
+        for call in message.get("tool_calls", ()):
+            pieces.append(json_column.dumps(call["function"]).decode())
+    return "\n\n".join(pieces)

@@ -14,9 +14,11 @@ import jinja2
 from prep.errors import UserError
 from prep.tokenizer.control import ControlTokens
 from prep.transforms.chat.forgery import ForgeryFinder, as_searchable, unused_marker
+from prep.transforms.chat.messages import Message
 from prep.transforms.chat.probes import Prober, UnusableTemplateError
+from prep.transforms.chat.reply_probes import ReplyProber
 from prep.transforms.chat.sandbox import TemplateLimitError
-from prep.transforms.chat.tracing import Message, Trace, TracedTemplate
+from prep.transforms.chat.tracing import Trace, TracedTemplate
 from prep.transforms.chat.turns import Range, UncertainTurnError
 
 DEFAULT_DATE = datetime.date(2025, 1, 1)
@@ -84,13 +86,14 @@ class ChatTemplate:
         except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
             raise UserError(f"The chat template cannot be compiled: {error}") from None
         try:
-            prober = Prober(template, control_tokens, variables.get("eos_token"), always_has_tools)
-            in_replies = prober.reply_tokens()
+            prober = Prober(template, always_has_tools)
+            replies = ReplyProber(prober, control_tokens, variables.get("eos_token"))
+            in_replies = replies.reply_tokens()
         except (UnusableTemplateError, TemplateLimitError) as error:
             fault = f"was stopped, since {error}" if isinstance(error, TemplateLimitError) else error
             raise UserError(f"The chat template {fault}. Fix it, or use another template.") from None
         try:
-            layout = prober.layout()
+            layout = replies.layout()
             self._find_replies = layout.tagged_ranges if template.has_tags else layout.traced_ranges
         except (UnusableTemplateError, TemplateLimitError) as error:
             if train_on != "all":
@@ -173,7 +176,7 @@ class ChatTemplate:
 
     def _check_unplaced(self, messages: list[Message], tools: Any, trace: Trace, data: str) -> None:
         """A message with no turn of its own must be written elsewhere, as a system message often is."""
-        placed = set(map(_INDEX, trace.stretches))
+        placed = set(map(_INDEX, trace.segments))
         if len(placed) == len(messages):
             return
         unseen, position = [], 0
@@ -207,7 +210,7 @@ class ChatTemplate:
     def _trained(self, trace: Trace, messages: list[Message], wanted: set[int]) -> list[Range]:
         if self._train_on == "all":
             return _all_but_unwanted(trace, len(messages), wanted)
-        if not self._template.has_tags and (missing := wanted.difference(map(_INDEX, trace.stretches))):
+        if not self._template.has_tags and (missing := wanted.difference(map(_INDEX, trace.segments))):
             raise _omission(messages, min(missing))
         return self._find_replies(trace, messages, wanted)
 
@@ -245,7 +248,7 @@ def _omission(messages: list[Message], index: int) -> _DroppedError:
 
 def _texts_by_message(trace: Trace) -> dict[int, str]:
     texts: dict[int, str] = {}
-    for start, stop, index in trace.stretches:
+    for start, stop, index in trace.segments:
         texts[index] = texts.get(index, "") + trace.text[start:stop]
     return texts
 
@@ -260,12 +263,12 @@ def _has_loss(message: Message) -> bool:
 
 
 def _all_but_unwanted(trace: Trace, messages: int, wanted: set[int]) -> list[Range]:
-    unplaced = set(range(messages)) - wanted - {index for _, _, index in trace.stretches}
+    unplaced = set(range(messages)) - wanted - {index for _, _, index in trace.segments}
     if unplaced:
         raise UncertainTurnError(f"message {min(unplaced) + 1} has no loss, but has no turn of its own")
     if not wanted:
         return []
-    edges = [edge for *stretch, index in trace.stretches if index not in wanted for edge in stretch]
+    edges = [edge for *bounds, index in trace.segments if index not in wanted for edge in bounds]
     edges = [0, *edges, len(trace.text)]
     return [(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
 

@@ -20,9 +20,9 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 
+from prep.transforms.chat.messages import Message
 from prep.transforms.chat.sandbox import Sandbox
 
-Message = dict[str, Any]
 NO_MESSAGE = -1
 
 _LOOP_ATTRIBUTES = {"first", "index", "index0", "last", "length", "nextitem", "previtem"}
@@ -36,7 +36,7 @@ class Trace(NamedTuple):
     """A conversation's text, and where its messages are. Positions count characters."""
 
     text: str
-    stretches: list[tuple[int, int, int]]
+    segments: list[tuple[int, int, int]]
     """Start, stop and index of the message, for all text that was written while a loop was at a message."""
     tagged: list[tuple[int, int, int]]
     """The same for each `{% generation %}` block. The index may be `NO_MESSAGE`."""
@@ -287,20 +287,20 @@ class TracedTemplate:
         offsets = [0, *accumulate(map(len, pieces))]
         sandbox.check_length(offsets[-1])
 
-        stretches: list[tuple[int, int, int]] = []
+        segments: list[tuple[int, int, int]] = []
         start, current = 0, NO_MESSAGE
         for written, index in recorder.changes:
             stop = offsets[written]
             if current != NO_MESSAGE and stop > start:
-                if stretches and stretches[-1][1] == start and stretches[-1][2] == current:
-                    start = stretches.pop()[0]
-                stretches.append((start, stop, current))
+                if segments and segments[-1][1] == start and segments[-1][2] == current:
+                    start = segments.pop()[0]
+                segments.append((start, stop, current))
             start, current = stop, index
         tagged = []
         if recorder.tags:
             for (first, index), (last, _) in zip(recorder.tags[::2], recorder.tags[1::2], strict=True):
                 tagged.append((offsets[first], offsets[last], index))
-        return Trace("".join(pieces), stretches, tagged)
+        return Trace("".join(pieces), segments, tagged)
 
 
 def _strings(tree: nodes.Node) -> set[str]:

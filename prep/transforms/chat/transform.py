@@ -1,8 +1,7 @@
-"""The transform `chat`, and the step that shows a conversation to the transforms before it."""
+"""The transform `chat`: its options, and how it turns a batch of records into rendered text and ranges."""
 
 import datetime
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, ClassVar, Literal
@@ -14,10 +13,9 @@ import pyarrow.compute as pc
 from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.records import LITERAL, NOTE_PREFIX, RANGES, TRAINED, Column, Records, is_kept
-from prep.sources import json_column, other_columns
+from prep.sources import json_column
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms import Transform
 from prep.transforms.built_in import MarkupWriter
 from prep.transforms.chat import template as rendering
 from prep.transforms.chat.columns import (
@@ -29,7 +27,6 @@ from prep.transforms.chat.columns import (
     Fields,
     is_empty,
     names_to_read,
-    nested_columns,
     read_conversation,
 )
 from prep.transforms.chat.messages import (
@@ -40,13 +37,14 @@ from prep.transforms.chat.messages import (
     ConversationError,
     Message,
     read_tools,
+    said_in,
 )
 from prep.transforms.chat.origin import DEFAULT, TOOL_USE, read_template, stored_templates
 from prep.transforms.chat.template import ChatTemplate, Rendered, Unrenderable
 from prep.transforms.crawl.pii import Pii
-from prep.transforms.crawl.verdicts import DropVerdict, with_verdicts
 from prep.transforms.hashes import COMPARED
-from prep.transforms.user_calls import ADDED, TransformError
+from prep.transforms.user_calls import TransformError
+from prep.transforms.verdicts import DropVerdict, with_verdicts
 
 REASONS = {
     NO_CONVERSATION: "It has no messages, or a prompt without a reply",
@@ -252,10 +250,8 @@ class _Renderer:
             result = found if isinstance(found, ConversationError) else self._render(found, at)
             if isinstance(found, Conversation) and isinstance(result, Rendered):
                 omitted = _omitted_keys(found.messages, result.text)
-                if "function_calls" in omitted:
-                    result = Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
-                elif keys := [key for key in TOOLS if key in omitted]:
-                    result = Unrenderable("tools_omitted", f"they are in a message, under the key {keys[0]}")
+                if refusal := _refusal_for(omitted):
+                    result = refusal
                 elif omitted:
                     lost_reasoning[at] = 1
             if not isinstance(result, Rendered):
@@ -288,47 +284,6 @@ class _Renderer:
             )
 
 
-@dataclass(frozen=True)
-class MessageView(Transform):
-    """Sets `text` to what the messages say, for the filters that are listed before `chat`."""
-
-    chat: PinnedChat
-    sets_columns: bool
-    """For the user's functions. They then get messages and tools as lists, however the input stores them."""
-
-    def load(self) -> Callable[[Records], Records]:
-        return self._apply
-
-    def _apply(self, records: Records) -> Records:
-        texts = [""] * len(records)
-        lists: list[Fields | None] = [None] * len(records)
-        for at, fields in self.chat.fields_of(records):
-            if self.sets_columns:
-                lists[at] = nested_columns(fields)
-            # One of those transforms may yet make a conversation of the record. If none does, `chat` says so.
-            with suppress(ConversationError, ColumnChoiceError, RecursionError):
-                messages = read_conversation(fields, self.chat.column).messages
-                texts[at] = self.chat.scrub_text(said_in(messages, with_system=True))
-        shown = pa.array(texts, pa.large_string())
-        added = {ADDED: other_columns.pack(lists)} if self.sets_columns else {}
-        return with_columns(records, {"text": shown, SHOWN: shown, **added})
-
-
-def said_in(messages: list[Message], with_system: bool) -> str:
-    """Return the messages' text, with nothing that a template adds."""
-    pieces = []
-    for message in messages:
-        if not with_system and message["role"] in ("system", "developer"):
-            continue
-        if "reasoning_content" in message:
-            pieces.append(message["reasoning_content"])
-        if "content" in message:
-            pieces.append(message["content"])
-        for call in message.get("tool_calls", ()):
-            pieces.append(json_column.dumps(call["function"]).decode())
-    return "\n\n".join(pieces)
-
-
 def _omitted_keys(messages: list[Message], text: str) -> list[str]:
     """Look in the text for what only some templates write: reasoning, and OLMo's form of calls and tools."""
     sought = []
@@ -340,6 +295,15 @@ def _omitted_keys(messages: list[Message], text: str) -> list[str]:
         if content and message["role"] == "assistant" and "</think>" in content:
             sought.append(("content", content.partition("</think>")[0].rpartition("<think>")[2]))
     return [key for key, value in sought if value.strip() not in text] if sought else []
+
+
+def _refusal_for(omitted_keys: list[str]) -> Unrenderable | None:
+    """A conversation may lose its reasoning, but not its calls or its tools."""
+    if "function_calls" in omitted_keys:
+        return Unrenderable("tool_calls_omitted", "they are text, under the key function_calls")
+    if keys := [key for key in TOOLS if key in omitted_keys]:
+        return Unrenderable("tools_omitted", f"they are in a message, under the key {keys[0]}")
+    return None
 
 
 def _tool_names(tools: Any) -> list[str]:

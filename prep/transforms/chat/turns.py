@@ -1,8 +1,8 @@
 """From the text that a template writes for an assistant's message to the part of it that the model generates.
 
 That part starts after the header, which at inference is the generation prompt, and stops with the end-of-turn
-token. `probes` finds a template's headers and end tokens. Every reply of every conversation is checked
-against them here.
+token. `reply_probes` finds a template's headers and end tokens. Every reply of every conversation is
+checked against them here.
 """
 
 import bisect
@@ -10,7 +10,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from prep.transforms.chat.tracing import NO_MESSAGE, Message, Trace
+from prep.transforms.chat.messages import Message
+from prep.transforms.chat.tracing import NO_MESSAGE, Trace
 
 Range = tuple[int, int]
 
@@ -60,10 +61,10 @@ class TurnLayout:
 
     def traced_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
         """Return the generated text of the replies whose indexes are `wanted`."""
-        text, stretches = trace.text, trace.stretches
+        text, segments = trace.text, trace.segments
         ranges = []
         begun = set()
-        for position, (start, stop, index) in enumerate(stretches):
+        for position, (start, stop, index) in enumerate(segments):
             if index not in wanted:
                 continue
             is_resumed = index in begun
@@ -86,11 +87,11 @@ class TurnLayout:
 
     def _end_before_result(self, trace: Trace, messages: Sequence[Message], position: int) -> int | None:
         """Gemma 4 writes a tool's result inside the model's turn, and stops at the token that opens it."""
-        if position + 1 == len(trace.stretches):
+        if position + 1 == len(trace.segments):
             return None
-        start, _, index = trace.stretches[position + 1]
+        start, _, index = trace.segments[position + 1]
         token = self.control.match(trace.text, start)
-        is_adjacent = start == trace.stretches[position][1] and messages[index].get("role") == "tool"
+        is_adjacent = start == trace.segments[position][1] and messages[index].get("role") == "tool"
         return token.end() if is_adjacent and token and token[0] in self.ends else None
 
     def tagged_ranges(self, trace: Trace, messages: Sequence[Message], wanted: set[int]) -> list[Range]:
@@ -98,7 +99,7 @@ class TurnLayout:
         text = trace.text
         replies = [index for index, message in enumerate(messages) if message.get("role") == "assistant"]
         headers: dict[int, Range] = {}
-        for start, stop, index in trace.stretches:
+        for start, stop, index in trace.segments:
             if index in wanted and index not in headers:
                 headers[index] = (
                     start,
@@ -106,7 +107,7 @@ class TurnLayout:
                 )
 
         tagged = trace.tagged
-        if not trace.stretches and len(tagged) == len(replies):
+        if not trace.segments and len(tagged) == len(replies):
             # The template loops over messages of its own making, and has kept the replies apart.
             tagged = [(start, stop, at) for (start, stop, _), at in zip(tagged, replies, strict=True)]
         blocks: list[tuple[int, int, int]] = []

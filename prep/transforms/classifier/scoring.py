@@ -17,7 +17,7 @@ from prep.runner import Client, Resources, Service
 from prep.sources.blocks import Block
 from prep.threads import check_cancelled
 from prep.transforms.classifier.model import ModelInput, SequenceClassifier
-from prep.transforms.classifier.store import ScoreFile, stretch_name
+from prep.transforms.classifier.store import ScoreFile, score_file_name
 
 SERVED_SCORES = "served:score"
 """The column in which a transform gets its model's scores."""
@@ -58,12 +58,12 @@ def _load(
 
 
 class Scorer:
-    """One worker's. It stores scores only for the tables that come through `following`."""
+    """Each worker has one. It stores scores only for the tables that come through `following`."""
 
     def __init__(self, client: Client, folder: str | None = None) -> None:
         self._client, self._folder = client, folder
         self._tokenizers: dict[str, Callable[[str], ModelInput]] = {}
-        self._stretch: str | None = None
+        self._file_name: str | None = None
         self._files: dict[str, ScoreFile] = {}
         self._saved = time.monotonic()
         self.scored = 0
@@ -73,9 +73,9 @@ class Scorer:
         """Pass on a block's tables, and keep the files of each one's scores open until the next is taken."""
         records = 0
         for table in tables:
-            if (stretch := stretch_name(block, records)) != self._stretch:
+            if (name := score_file_name(block, records)) != self._file_name:
                 self.save()
-                self._stretch, self._files = stretch, {}
+                self._file_name, self._files = name, {}
             yield table
             records += len(table)
 
@@ -100,10 +100,10 @@ class Scorer:
         return [known[each] for each in hashes]
 
     def _known(self, model: SequenceClassifier) -> dict[bytes, float]:
-        if not (self._folder and self._stretch):
+        if not (self._folder and self._file_name):
             return {}
         if model.key not in self._files:
-            self._files[model.key] = ScoreFile(self._folder, model.key, self._stretch)
+            self._files[model.key] = ScoreFile(self._folder, model.key, self._file_name)
         return self._files[model.key].scores
 
     def _score(self, model: SequenceClassifier, texts: list[tuple[bytes, str]]) -> dict[bytes, float]:

@@ -1,7 +1,7 @@
 """Stored scores, which outlive the job. Each is found by the hash of its text.
 
 One table for a whole corpus would cost a request for each document. So a file holds the scores of one model
-for one stretch of the input, and a worker reads and writes it whole. Its name only says where to look: a
+for one range of the input, and a worker reads and writes it whole. Its name only says where to look: a
 wrong file can cost time, but cannot give a wrong score.
 
     FOLDER/v1/MODEL/ab/abcd....scores     a checksum of 16 bytes, and then the entries, sorted
@@ -69,7 +69,7 @@ def write_marker(folder: str, model: SequenceClassifier) -> str:
     return uri
 
 
-def stretch_name(block: Block, records_before: int) -> str:
+def score_file_name(block: Block, records_before: int) -> str:
     """It holds no path and no time, so that the input may be moved or copied."""
     slices = [
         (ascii(piece.file.name), piece.file.entry.size, piece.start, piece.stop) for piece in block.slices
@@ -78,8 +78,8 @@ def stretch_name(block: Block, records_before: int) -> str:
 
 
 class ScoreFile:
-    def __init__(self, folder: str, model_key: str, stretch: str) -> None:
-        self._uri = storage.join(model_folder(folder, model_key), stretch[:2], f"{stretch}.scores")
+    def __init__(self, folder: str, model_key: str, name: str) -> None:
+        self._uri = storage.join(model_folder(folder, model_key), name[:2], f"{name}.scores")
         self._model_key = model_key.encode()
         self.scores = self._read()
         """By the hash of the text. Add to it, and then call `save`."""

@@ -18,11 +18,11 @@ from prep.fingerprint import fingerprint
 from prep.output.contamination import Contamination
 from prep.recipe import Count
 from prep.records import FOUND_PREFIX, Records, is_kept
-from prep.transforms import Transform
-from prep.transforms.built_in import BuiltIn, BuiltInEntry
+from prep.transforms.built_in import BuiltIn, pinned_among
 from prep.transforms.crawl.benchmarks import BenchmarkData
 from prep.transforms.crawl.ngram_index import NgramIndex, Ngrams
-from prep.transforms.crawl.verdicts import DropVerdict, with_verdicts
+from prep.transforms.pipeline_step import PipelineStep
+from prep.transforms.verdicts import DropVerdict, with_verdicts
 
 DATATROVE_NGRAM, DISTINCTIVE_WORDS = Count(12), Count(8)
 LONGEST_NGRAM = 100
@@ -160,12 +160,11 @@ class PinnedBenchmarks(BuiltIn):
 
 
 def findings(
-    transforms: Iterable[Transform], documents: Mapping[tuple[str, int], int]
+    transforms: Iterable[PipelineStep], documents: Mapping[tuple[str, int], int]
 ) -> list[Contamination]:
     """Describe each benchmark of these transforms, given the records for each `found:` column and number."""
-    pinned = (each.pinned for each in transforms if isinstance(each, BuiltInEntry))
     # The sources of a mixture share a column if they search alike.
-    searches = {each.found_column: each for each in pinned if isinstance(each, PinnedBenchmarks)}
+    searches = {each.found_column: each for _, each in pinned_among(transforms, PinnedBenchmarks)}
     described = []
     for column, search in searches.items():
         for number, each in enumerate(search.benchmarks):

@@ -21,7 +21,7 @@ from prep.records import Column, Records, is_kept
 from prep.sources import pages
 from prep.sources.pages import IS_HTML, MOST_PAGE_BYTES, PAGE_TOO_LARGE
 from prep.transforms.built_in import BuiltIn
-from prep.transforms.crawl.verdicts import DropVerdict, with_verdicts
+from prep.transforms.verdicts import DropVerdict, with_verdicts
 
 KIND = "extract"
 DEEPEST = 256

@@ -17,7 +17,7 @@ from prep.recipe import Fraction
 from prep.records import Records
 from prep.transforms.built_in import BuiltIn
 from prep.transforms.crawl.fasttext_model import LIBRARY, FastTextModel
-from prep.transforms.crawl.verdicts import DropVerdict, kept_values, with_verdicts
+from prep.transforms.verdicts import DropVerdict, kept_values, with_verdicts
 
 FINEWEB_MIN_SCORE = 0.65
 UNDETERMINED = "und"

@@ -16,7 +16,7 @@ from prep.arrays import with_columns
 from prep.errors import UserError
 from prep.records import Records
 from prep.transforms.built_in import BuiltIn
-from prep.transforms.crawl.verdicts import kept_values
+from prep.transforms.verdicts import kept_values
 
 LONGEST_LOCAL_PART = 256
 CONTEXT_LENGTH = 32

@@ -17,7 +17,7 @@ from prep.records import Column, Records
 from prep.transforms.built_in import BuiltIn
 from prep.transforms.crawl.domains import Address, DomainSet
 from prep.transforms.crawl.lists import ListText, read_lists
-from prep.transforms.crawl.verdicts import DropVerdict, kept_values, with_verdicts
+from prep.transforms.verdicts import DropVerdict, kept_values, with_verdicts
 
 _LIST_SUFFIX = r"\.(te?xt|csv|tsv|list|lst|hosts|dat|json|ya?ml|gz|tgz|tar|zip|zst|bz2|xz)$"
 _NAMES_A_DOMAIN_LIST = re.compile(rf"^[^/]*{_LIST_SUFFIX}|^(\.{{0,2}}|[^./]+)/|^[^.:]+$", re.IGNORECASE)
