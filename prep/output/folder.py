@@ -21,7 +21,8 @@ from prep.formats.text import TextFormat
 from prep.output.files import STAGED_SUFFIX, STAGING, Destination
 from prep.output.lease import LEASE, Lease
 from prep.output.manifest import Json, Manifest, is_inside, read_json, to_json
-from prep.recipe import SPLITS, SplitName
+from prep.recipe import SPLITS
+from prep.sources.outputs import FoundOutput
 from prep.storage.local import UNFINISHED_SUFFIX
 from prep.threads import map_ahead
 
@@ -62,25 +63,22 @@ class OutputFolder:
         sizes = self.sizes(file.name for file in manifest.files)
         return [file.name for file in manifest.files if sizes.get(file.name) != file.bytes]
 
-    def as_input(self) -> dict[str, SplitName]:
-        """If this is a finished output of text, return the split of each shard, in order.
-
-        Tokens cannot be read a file at a time, so for those the manifest stands for all. The claim stands
-        for an unfinished output.
-        """
+    def as_input(self) -> FoundOutput | None:
+        """Describe the output in this folder, if there is one, for a job that may read it."""
         if not storage.stat(self._uri_of(MANIFEST)) and storage.stat(self._uri_of(CLAIM)):
-            return {CLAIM: "train"}
+            return FoundOutput("unfinished")
         if not (manifest := Manifest.find(self.uri)):
-            return {}
+            return None
+        # The reader of token shards says what is wrong with a damaged manifest.
         if manifest.damage() or not isinstance(FORMATS.get(manifest.format), TextFormat):
-            return {MANIFEST: "train"}
+            return FoundOutput("tokens")
         shards = {shard.name: split for split in SPLITS for shard in manifest.shards(split)}
         if lost := [name for name in self.missing(manifest) if name in shards]:
             raise UserError(
                 f"{self._uri_of(lost[0])} is missing, or is not of the size that {MANIFEST} gives. "
                 "Copy that output again, or name the shards that you want with a pattern."
             )
-        return shards
+        return FoundOutput("text", shards)
 
     def refuse_foreign_files(self, could_write: Callable[[str], bool], folders: Iterable[str]) -> None:
         """Raise if a file that is not ours has a name that the job might need, here or in these folders."""

@@ -23,6 +23,8 @@ NOTES = {
     "nans_in_json": "{} values in the JSON are NaN, and were read as null.",
     "joined_rows": "In {} of the documents, a quotation spans lines that each look like a row of the table. "
     "If they are rows, and the file does not quote its cells, set source.csv_quotes=none.",
+    "needless_quotes": "In {} of the documents, a cell that needs no quoting has lost the quotation marks "
+    "around it. If they are part of the text, set source.csv_quotes=none.",
     "truncated_pages": "{} of the documents come from pages that the crawler did not store to their end.",
     "control_ids_in_text": "The tokenizer gave {} control ids for text that contains them.",
     "bytes_without_token": "The tokenizer has no token for {} bytes of the text, and dropped them.",

@@ -15,7 +15,7 @@ from prep.resolve.shards import shards_among
 from prep.resolve.stored_outputs import TokenShards
 from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
-from prep.sources.discover import OutputFinder, ShardFinder
+from prep.sources.outputs import OutputFinder, ShardFinder
 from prep.sources.pin import Input, check_files, pin_input
 from prep.transforms import Transform
 from prep.transforms.code.columns import with_code_columns

@@ -29,7 +29,7 @@ from prep.parts.funnel import AFTER, BUDGET, DEDUP, PACK, REPOSITORIES
 from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
 from prep.parts.workspace import Workspace
-from prep.recipe import Execution, Recipe, SplitName
+from prep.recipe import Execution, Recipe
 from prep.resolve.bpe_training import Training, check_execution, training_notices, with_stand_in
 from prep.resolve.checks import check_recipe
 from prep.resolve.code import check_code
@@ -43,6 +43,7 @@ from prep.shape.after import UsedDocuments, lacks_the_jobs_holes, with_the_jobs_
 from prep.shape.dedup import corpus_filter
 from prep.shape.earlier import UsedOutput
 from prep.shape.packing import PACKERS, row_fill
+from prep.sources.outputs import FoundOutput
 from prep.tokenizer.load import EnginePlan, prepare_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
@@ -188,9 +189,9 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         scores = {entry.uri for entry in entries if is_in_store(entry.uri, scores_uri)}
         return outputs_among(entries) | in_scratch | scores
 
-    def find_shards(folder: str) -> dict[str, SplitName]:
+    def find_shards(folder: str) -> FoundOutput | None:
         # A job that writes beside its input must find the same input when it runs again.
-        return {} if folder == output.uri else OutputFolder(folder).as_input()
+        return None if folder == output.uri else OutputFolder(folder).as_input()
 
     earlier = resolve_earlier(recipe.after, output.uri)
     sources = resolve_sources(recipe, find_outputs, find_shards)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import IO, Any, BinaryIO, NamedTuple, Self
 
 from prep.errors import UserError
-from prep.sources.content import HEAD_BYTES, first_content, refuse_failed_download
+from prep.sources.content import HEAD_BYTES, check_file_type, first_content
 from prep.sources.files import CHUNK_BYTES, SourceFile, as_file
 from prep.sources.kinds import is_archive, is_zip
 from prep.storage.ranged import SeekableFile
@@ -137,7 +137,7 @@ def members(archive: SourceFile, stored: BinaryIO, allowance: Allowance) -> Iter
                 "Join the parts with zip -s 0, or unpack it."
             )
         stored.seek(0)
-    refuse_failed_download(archive)
+    check_file_type(archive)
     stream = archive.decompress(stored)
     if not is_zip(head := stream.read(tarfile.BLOCKSIZE)):
         yield from _tar_members(archive, _Forward(head, stream), allowance)

@@ -185,20 +185,20 @@ def open_seekable(file: SourceFile, expected: Ranges = ()) -> Iterator[BinaryIO]
             yield copy
 
 
-def refuse_failed_download(file: SourceFile, head: bytes | None = None, may_be_html: bool = False) -> None:
-    """Raise if the file is a Git LFS pointer or an error page. Pass its `head` if that is already read.
+def check_file_type(file: SourceFile, may_be_html: bool = False) -> None:
+    """Raise if the file is clearly not what its name says. For the formats of text, `head_of` does this."""
+    with open_stored(file.entry) as stored:
+        head = stored.read(4096)
+    refuse_failed_download(file, head, may_be_html and not file.compression)
+    if file.compression:
+        kinds.refuse_wrong_codec(file, head)
+        head = first_content(file)
+    if not (file.format == "archive" and kinds.is_archive(head)):
+        kinds.refuse_wrong_kind(file, head)
 
-    Without a `head`, it is also checked for being another kind of file than its name says.
-    """
-    if head is None:
-        with open_stored(file.entry) as stored:
-            refuse_failed_download(file, head := stored.read(4096), may_be_html and not file.compression)
-        if file.compression:
-            kinds.refuse_wrong_codec(file, head)
-            head = first_content(file)
-        if not (file.format == "archive" and kinds.is_archive(head)):
-            kinds.refuse_wrong_kind(file, head)
-        return
+
+def refuse_failed_download(file: SourceFile, head: bytes, may_be_html: bool = False) -> None:
+    """Raise if a file that begins with `head` is a Git LFS pointer or an error page."""
     if is_lfs_pointer(head):
         raise UserError(f"{file.shown} is a Git LFS pointer, not the data. Run `git lfs pull` in its folder.")
     if not may_be_html and _WEB_PAGE.match(head):

@@ -114,7 +114,7 @@ class MemberEntry(storage.Entry):
     archive: storage.Entry
     open: Callable[[], BinaryIO] = field(default=io.BytesIO, compare=False)
     metered: Callable[[BinaryIO], BinaryIO] = field(default=lambda content: content, compare=False)
-    """Counts the decompressed content towards the archive's limit, since no header states its size."""
+    """Counts the content of a compressed member as it is read, since no header states its size."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,10 +176,13 @@ class SourceFile:
             return replace(self, entry=replace(self.entry, uri=f"{self.shown}, made from {name}"), name=name)
         return replace(self, entry=replace(self.entry, uri=self.shown + name[len(self.name) :]), name=name)
 
-    def decompress(self, stored: BinaryIO, gunzip: Callable[[BinaryIO], Any] = _gzip) -> BinaryIO:
+    def decompress(self, stored: BinaryIO) -> BinaryIO:
         if not (self.compression and self.entry.size):
             return stored
-        content: BinaryIO = (gunzip if self.is_gzip else DECOMPRESSORS[self.compression])(stored)
+        return self.metered(DECOMPRESSORS[self.compression](stored))
+
+    def metered(self, content: BinaryIO) -> BinaryIO:
+        """If this file is in an archive, count its decompressed content towards the archive's limit."""
         if isinstance(self.entry, MemberEntry) and self.format != "archive":  # Its own members are counted.
             return self.entry.metered(content)
         return content

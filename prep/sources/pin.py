@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 
 from prep import storage
 from prep.errors import UserError
-from prep.numerals import plural
 from prep.recipe import Source
-from prep.sources import common_crawl, crawls, readers, selection
+from prep.sources import common_crawl, crawls, misnamed, readers, selection
 from prep.sources.content import head_of, is_read_as_stored, open_text
 from prep.sources.copies import real_uri
-from prep.sources.discover import OutputFinder, ShardFinder, discover
+from prep.sources.discover import discover
 from prep.sources.files import Slice, SourceFile
+from prep.sources.outputs import OutputFinder, ShardFinder
 from prep.sources.readers.archive import first_members
-from prep.sources.readers.text import record_format, warn_of_backslash
+from prep.sources.readers.text import warn_of_backslash
 from prep.sources.records import BATCH_BYTES, Request
 from prep.threads import map_ahead
 
@@ -32,7 +32,7 @@ class Input:
     """The names of the files beside the input that are ignored, such as a README."""
 
 
-def pin_input(source: Source, find_outputs: OutputFinder, find_shards: ShardFinder = lambda _: {}) -> Input:
+def pin_input(source: Source, find_outputs: OutputFinder, find_shards: ShardFinder = lambda _: None) -> Input:
     paths, val_paths, commits = list(source.path), list(source.val_path), dict[str, str]()
     key = "source.path" if paths else "source.dataset"
     if not paths and common_crawl.is_dump(source):
@@ -81,7 +81,7 @@ def check_files(files: Sequence[SourceFile], request: Request) -> set[str]:
 
     def check(file: SourceFile) -> tuple[SourceFile, str | None]:
         readers.check(file, request)
-        return file, record_format(file, request.source)
+        return file, misnamed.record_format(file, request.source)
 
     loose = [file for file in files if file.format != "archive" and file.format in readers.READERS]
     local = [file for file in loose if not storage.scheme_of(file.entry.uri)]
@@ -92,24 +92,8 @@ def check_files(files: Sequence[SourceFile], request: Request) -> set[str]:
             members = list(map(check, first_members(archive, request.source)))
         selection.warn_if_mixed([file for file, _ in members], archive.shown)
         checked += members
-    _report_misnamed(checked, request.source)
+    misnamed.report(checked, request.source)
     return {file.format for file in (*loose, *(file for file, _ in checked))}
-
-
-def _report_misnamed(checked: Sequence[tuple[SourceFile, str | None]], source: Source) -> None:
-    """Take files, each with the format of the records that it seems to hold although it is read as text."""
-    if not (misnamed := [(file, kind) for file, kind in checked if kind]):
-        return
-    file, kind = misnamed[0]
-    advice = (
-        f"{file.shown} seems to hold records, but its name says plain text. Set source.format={kind} and "
-        "source.text_column to read the records, or source.format=text to take the file as it is."
-    )
-    # A tree of code may well hold a few such files, and a separator may be meant to cut JSON at line ends.
-    is_certain = all(kind == "jsonl" and not selection.is_data(file) for file, kind in checked)
-    if is_certain and source.separator == Source.separator:
-        raise UserError(advice)
-    log.warning("%s This job reads %s as text, syntax and all.", advice, plural(len(misnamed), "such file"))
 
 
 def first_bytes(files: Sequence[SourceFile], limit: int | None, key: str) -> Iterator[SourceFile]:

@@ -35,12 +35,14 @@ class Request:
         has_required = all(column.find_in(names) for column in self.columns if column.required)
         return has_required and (any(alternatives) or not alternatives)
 
-    def find_columns(self, file: SourceFile, names: Sequence[str]) -> dict[Column, str | None]:
+    def find_columns(
+        self, file: SourceFile, names: Sequence[str], hint: str = ""
+    ) -> dict[Column, str | None]:
         """Match the wanted columns to a file's names. A missing optional column maps to None."""
         found = {column: column.find_in(names) for column in self.columns}
         for column, name in found.items():
             if name is None and column.required:
-                raise missing_column(file, column, names)
+                raise missing_column(file, column, names, hint)
         return found
 
     def find_fields(self, file: SourceFile, schema: pa.Schema) -> FieldPaths:

@@ -14,7 +14,7 @@ from prep.arrays import Int64s, regroup
 from prep.errors import UserError
 from prep.recipe import Source
 from prep.sources.columns import FieldPaths, select_fields
-from prep.sources.content import open_seekable, open_stored, refuse_failed_download
+from prep.sources.content import check_file_type, open_seekable, open_stored
 from prep.sources.files import CHUNK_BYTES, Slice, SourceFile, as_file
 from prep.sources.records import BATCH_BYTES, MOST_RECORDS_IN_A_BATCH, Batch, Reader, Request, share_of
 from prep.sources.values import records_from_arrow
@@ -69,7 +69,7 @@ def _open(
     """Yield the schema, and the slice's batches with their approximate stored sizes."""
     file, size = piece.file, piece.file.entry.size
     expected = [(piece.start, piece.stop)] if in_full else []
-    refuse_failed_download(file)
+    check_file_type(file)
     with open_stored(file.entry) as stored:
         magic = file.decompress(stored).read(len(FILE_MAGIC))
     if magic.startswith(FEATHER_1_MAGIC):

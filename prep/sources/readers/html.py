@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from prep.sources import kinds, pages
-from prep.sources.content import BYTE_ORDER_MARKS, open_stored, refuse_failed_download
+from prep.sources.content import BYTE_ORDER_MARKS, check_file_type, open_stored
 from prep.sources.files import Slice, SourceFile
 from prep.sources.pages import MOST_PAGE_BYTES, Page
 from prep.sources.records import Batch, Reader, Request
@@ -26,7 +26,7 @@ def read(piece: Slice, request: Request) -> Iterator[Batch]:
 
 
 def check(file: SourceFile, request: Request) -> None:
-    refuse_failed_download(file, may_be_html=True)
+    check_file_type(file, may_be_html=True)
     pages.check_request(file, request, ())
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep.sources.columns import FieldPaths, select_fields
-from prep.sources.content import open_seekable, open_stored, refuse_failed_download
+from prep.sources.content import check_file_type, open_seekable, open_stored
 from prep.sources.files import Slice, SourceFile
 from prep.sources.readers.parquet_pages import start_of, steps
 from prep.sources.records import Batch, Reader, Request, share_of
@@ -91,7 +91,7 @@ def _as_stored(file: SourceFile) -> SourceFile:
     with open_stored(file.entry) as stored:
         if stored.read(len(MAGIC)) == MAGIC:
             return replace(file, compression=None)
-    refuse_failed_download(file)
+    check_file_type(file)
     return file
 
 
@@ -107,7 +107,7 @@ def _footer(file: SourceFile) -> pq.FileMetaData:
         try:
             return _read_footer(stored)
         except pa.ArrowInvalid:
-            refuse_failed_download(file)
+            check_file_type(file)
             raise
 
 

@@ -132,7 +132,7 @@ def _longest_entry(page: bytes, size: int, chunk: pq.ColumnChunkMetaData) -> int
 
 
 def _read_struct(stored: BinaryIO, depth: int = 0) -> dict[int, Any]:
-    """Read a Thrift struct, and return its integers and structs by field number. Text is passed over."""
+    """Read a Thrift struct, and return its integers and structs by field number. Text is skipped."""
     fields: dict[int, Any] = {}
     number = 0
     while first := ord(stored.read(1)):

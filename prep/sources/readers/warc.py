@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 from prep.errors import UserError
 from prep.recipe import Source
 from prep.sources import pages
-from prep.sources.content import first_content, open_stored, refuse_failed_download
+from prep.sources.content import check_file_type, first_content, open_stored
 from prep.sources.files import CHUNK_BYTES, Slice, SourceFile, as_file
 from prep.sources.gzip_members import stored_chunks
 from prep.sources.pages import MOST_PAGE_BYTES, Page
@@ -64,7 +64,7 @@ def count_rows(piece: Slice, source: Source) -> int:
 
 
 def check(file: SourceFile, request: Request) -> None:
-    refuse_failed_download(file)
+    check_file_type(file)
     if file.stem.endswith(".wat"):
         raise UserError(
             f"{file.shown} is a WAT file, which holds the links and headers of pages, but not their text. "
@@ -191,11 +191,11 @@ def _open(piece: Slice, first: int) -> Iterator[_Stream]:
     file = piece.file
     expected = (piece.start if file.compression else first, piece.stop + CHUNK_BYTES // 4)
     with open_stored(file.entry, [expected]) as stored:
-        if file.is_gzip and piece != Slice.whole(file):
-            stream = igzip.open(as_file(stored_chunks(stored, piece)))
+        if file.is_gzip:  # For these files, ISA-L is up to a quarter faster than zlib-ng.
+            stream = file.metered(igzip.open(as_file(stored_chunks(stored, piece))))
         else:
             stored.seek(first)
-            stream = file.decompress(stored, gunzip=igzip.open)
+            stream = file.decompress(stored)
         try:
             yield _Stream(stream, stored)
         except isal_zlib.error as error:

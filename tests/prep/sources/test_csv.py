@@ -107,6 +107,41 @@ def test_a_quotation_that_may_join_unquoted_rows_gets_a_warning(tmp_path, conten
     assert ("source.csv_quotes=none" in output.result.err) == warns
 
 
+@pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        ('id\ttext\n1\t"We left."\n2\tplain\n"3"\t"Yes, we did."', 2),
+        ('id\ttext\n1\t""\n2\t"say ""go"""\n3\t"a\tb"\n4\t"a\nb"\n', 0),
+        ('"id"\t"text"\n1\t"We left."\n', 0),
+    ],
+)
+def test_a_quotation_that_loses_its_marks_gets_a_warning(tmp_path, content, count):
+    output = prepare(write(tmp_path / "a.tsv", content), tmp_path / "out")
+    assert output.manifest["notes"].get("needless_quotes", 0) == count
+    assert ("source.csv_quotes=none" in output.result.err) == bool(count)
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "cell"),
+    [
+        ("1,Good film\n0,Bad film\n", "1", "1"),
+        ("7,text,one\n8,code,two\n", "text", "7"),
+        ("text,one\ncode,two\ntext,three\n", "text", "text"),
+        (",0,1\n0,5,Good film\n1,4,Bad film\n", "1", None),
+        ("text,2024\none,good\n", "text", None),
+        ("id,text\n", "text", None),
+    ],
+)
+def test_a_first_record_that_passes_for_the_header_gets_a_warning(tmp_path, caplog, content, column, cell):
+    read_texts(write(tmp_path / "a.csv", content), text_column=column)
+    assert f"its cell {cell!r} looks like those below it" in caplog.text if cell else not caplog.text
+
+
+def test_a_file_without_a_header_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(UserError, match="If it has no header, add a first line"):
+        read_texts(write(tmp_path / "a.csv", "1,one\n2,two\n"))
+
+
 def test_joined_rows_are_not_skipped_as_one(tmp_path):
     source = write(tmp_path / "a.tsv", 'text\tnote\nok\ta\n"We left.\tb\nWe came.\t5"\n')
     assert "source.csv_quotes=none" in refusal(source, tmp_path / "out", "source.on_error=skip")
