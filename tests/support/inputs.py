@@ -7,6 +7,7 @@ import io
 import itertools
 import json
 import lzma
+import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -111,6 +112,22 @@ def small_reads(size):
     """Make the readers of text take `size` bytes at a time, so that even a small file needs many reads."""
     with patch.multiple(cutting, SMALLEST_READ=size, BATCH_BYTES=size, SCAN_BYTES=size):
         yield
+
+
+def with_calls_counted(function):
+    """Return the result, and how often Python called a function or resumed a generator for it."""
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    function()  # Imports and compiles.
+    sys.setprofile(count)
+    try:
+        return function(), calls
+    finally:
+        sys.setprofile(None)
 
 
 @cache

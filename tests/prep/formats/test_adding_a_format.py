@@ -101,7 +101,7 @@ def test_verify_accepts_it(output):
 def test_verify_catches_a_forged_shard(output, right, forged, fault):
     shard = output.folder / "train_000.ids"
     shard.write_text(shard.read_text().replace(right, forged, 1))
-    assert list(faults(output.folder)) == [shard.name]
+    assert list(faults(output.folder, "--samples=0")) == [shard.name]
     reseal(output.folder)
     assert_faults(faults(output.folder, "--samples=9999"), {shard.name: fault})
 

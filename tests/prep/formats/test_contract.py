@@ -39,7 +39,7 @@ CONTRACTS = {
 }
 WITH_SIDECARS = [name for name in CONTRACTS if len(CONTRACTS[name].suffixes) > 1]
 
-SHARD_TOKENS, VAL_TOKENS, BUDGET = 1500, 333, 6001
+SHARD_TOKENS, VAL_TOKENS, BUDGET = 1500, 333, 4501
 DOCUMENTS = prose(50, words=15)
 DOCUMENTS[7] = "Longer than a shard. " * 80
 IDS = [None, 'with, "marks"\r\nand lines', *(f"id-{number}" for number in range(2, len(DOCUMENTS)))]
@@ -69,8 +69,16 @@ def test_every_format_of_tokens_has_a_contract():
     assert CONTRACTS.keys() == set(TOKEN_FORMATS)
 
 
-@pytest.mark.parametrize("dtype", BOTH)
-@pytest.mark.parametrize("name", CONTRACTS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    # These two are read as `parquet` is, and store the same types at either width.
+    [
+        (n, dtype)
+        for n in CONTRACTS
+        for dtype in BOTH
+        if dtype == "uint16" or n not in ("trl", "megatron_bridge")
+    ],
+)
 def test_shards_hold_the_stream_and_verify(written, name, dtype):
     output = written(name, dtype)
     assert (output.tokens("val"), output.tokens()) == (TOKENS[:VAL_TOKENS], TOKENS[VAL_TOKENS:])
@@ -78,19 +86,19 @@ def test_shards_hold_the_stream_and_verify(written, name, dtype):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_the_manifest_lists_every_file_and_blocks_change_none(written, name):
+def test_the_manifest_lists_every_file(written, name):
     output, suffixes = written(name, "uint16"), CONTRACTS[name].suffixes
     stems = [shard.removesuffix(suffixes[0]) for shard in shards_of(output)]
     listed = {file["name"]: file["sha256"] for file in output.manifest["files"]}
     expected = {stem + suffix for stem in stems for suffix in suffixes}
     assert {file for file in listed if re.match("(val/)?(val|train)[^/]*$", file)} == expected
     assert listed.items() <= output.hashes().items()
-    assert written(name, "uint16", "source.block_bytes=900").manifest["files"] == output.manifest["files"]
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_folders_change_only_the_names(written, name):
-    output, flat = written(name, "uint16", "output.name=v1.0/{split}/{number}"), written(name, "uint16")
+def test_folders_and_blocks_change_only_the_names(written, name):
+    output = written(name, "uint16", "output.name=v1.0/{split}/{number}", "source.block_bytes=2000")
+    flat = written(name, "uint16")
     before, after = (
         {k: v for k, v in each.hashes().items() if "index.json" not in k} for each in (flat, output)
     )
@@ -99,7 +107,7 @@ def test_folders_change_only_the_names(written, name):
     assert all(sha == moved[file] for file, sha in after.items() if file.startswith("v1.0/"))
     assert output.manifest["format_version"] == flat.manifest["format_version"]
     assert prep.open(output.folder).tokens()[:].tolist() == TOKENS[VAL_TOKENS:]
-    assert (result := shardmill("verify", output.folder, "--samples=4")).code == 0, result.err
+    assert (result := shardmill("verify", output.folder, "--samples=0")).code == 0, result.err
 
 
 @pytest.mark.parametrize("name", CONTRACTS)

@@ -55,14 +55,15 @@ def test_unpacked_parquet_has_a_row_for_each_document(source, tmp_path):
     assert rows == [byte_tokens([document]) for document in DOCUMENTS]
 
 
-def test_the_width_follows_the_largest_id(source, tmp_path):
+def test_the_width_follows_the_largest_id(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", ["One."])
     merges = "".join(f"{256 + at} {at // 256} {at % 256}\n" for at in range(65_536 - 256))
     (tmp_path / "full.model").write_text(f"forgebpe v1\n65536\n{merges}")
-    full = f"tokenizer.name={tmp_path}/full.model"
-    assert prepare(source, tmp_path / "a", full, "tokenizer.frame=none").manifest["dtype"] == "uint16"
-    with_an_end_token = prepare(source, tmp_path / "b", full)
+    full = f"tokenizer.name={tmp_path}/full.model", "tokenizer.engine=reference"
+    assert prepare(source, tmp_path / "a", *full, "tokenizer.frame=none").manifest["dtype"] == "uint16"
+    with_an_end_token = prepare(source, tmp_path / "b", *full)
     assert (with_an_end_token.manifest["dtype"], with_an_end_token.tokens()[-1]) == ("uint32", 65_536)
-    assert "65,536" in refusal(source, tmp_path / "c", full, "output.dtype=uint16")
+    assert "65,536" in refusal(source, tmp_path / "c", *full, "output.dtype=uint16")
 
 
 def test_a_shard_too_large_for_llmc_is_refused_before_any_work(source, tmp_path):

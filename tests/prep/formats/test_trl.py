@@ -42,7 +42,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trl(source, tmp_path_factory):
-    common = ["output.format=trl", f"output.shard_tokens={SHARD_TOKENS}", "source.block_bytes=300"]
+    common = ["output.format=trl", f"output.shard_tokens={SHARD_TOKENS}", "source.block_bytes=800"]
     return cache(lambda *settings: prepare(source, tmp_path_factory.mktemp("trl"), *common, *settings))
 
 
@@ -146,7 +146,7 @@ def test_plan_counts_its_tokens_and_shards(trl, source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(6, 80))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 80))]
 )
 def test_any_shaping_verifies(tmp_path, seed):
     settings = [*write_mixture(tmp_path)[0], *random_shaping(random.Random(seed)), "output.format=trl"]

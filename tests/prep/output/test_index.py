@@ -41,7 +41,7 @@ def sources(tmp_path_factory):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_token_is_traced_to_its_source_row(sources, tmp_path, layout):
     output = prepare(
-        sources, tmp_path, "source.block_bytes=1500", "output.shard_tokens=4000", *LAYOUTS[layout]
+        sources, tmp_path, "source.block_bytes=5000", "output.shard_tokens=8000", *LAYOUTS[layout]
     )
     shards = {name: output.shard(name) for split in ("val", "train") for name in output.names(split)}
     rebuilt = {name: [None] * len(tokens) for name, tokens in shards.items()}
@@ -59,7 +59,7 @@ def test_each_token_is_traced_to_its_source_row(sources, tmp_path, layout):
 def test_an_index_of_several_row_groups_does_not_depend_on_the_blocks(sources, tmp_path, monkeypatch):
     monkeypatch.setattr(index, "ROWS_IN_A_GROUP", 16)
     small, large = (
-        prepare(sources, tmp_path / size, f"source.block_bytes={size}") for size in ("700", "1MiB")
+        prepare(sources, tmp_path / size, f"source.block_bytes={size}") for size in ("3000", "1MiB")
     )
     assert small.manifest["files"] == large.manifest["files"]
     assert len(small.index()) == small.manifest["documents"]["kept"]

@@ -61,6 +61,8 @@ PACKERS = {
 @pytest.mark.parametrize("name", PACKERS)
 def test_members_of_every_format_plain_and_compressed(tmp_path, name):
     forms = [form for form in FORMS if form != "a.wet"]  # A crawl is read only by itself.
+    if name not in ("a.tgz", "a.zip"):  # The others differ from these two only in how they are unpacked.
+        forms = ["a.parquet", "a.jsonl"]
     files = {
         f"./{'é' * 60}/{number}-{form}": FORMS[form](table_of(TEXTS)) for number, form in enumerate(forms)
     }
@@ -167,13 +169,14 @@ def server():
 
 
 @pytest.mark.parametrize("name", ["a.tar", "subset_data.xz", "stored.jsonl.zip"])
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_remote_archive_is_read_in_few_requests(server, name, ranges):
+def test_a_remote_archive_is_read_in_few_requests(server, name):
     noise = random.Random(0)
-    files = {f"{number}.txt": noise.randbytes(20_000).hex() for number in range(60)}
-    before, url = len(server.requests), server.serve(name, PACKERS[name](files), ranges=ranges)
-    assert read_texts(f"{url}?signature=secret") == list(files.values())
-    assert len(server.requests) - before <= 20
+    files = {f"{number}.txt": noise.randbytes(40_000).hex() for number in range(30)}
+    data = PACKERS[name](files)
+    for ranges in (True, False):
+        before, url = len(server.requests), server.serve(name, data, ranges=ranges)
+        assert read_texts(f"{url}?signature=secret") == list(files.values())
+        assert len(server.requests) - before <= 20
 
 
 def test_the_stored_bytes_of_a_batch_are_those_of_its_member(tmp_path):

@@ -1,10 +1,8 @@
 """Blank rows are passed over in bulk. They still count as rows and lines."""
 
-import sys
-
 import pytest
 
-from tests.support.inputs import read_records, write
+from tests.support.inputs import read_records, with_calls_counted, write
 
 COUNT = 20_000
 FILES = {
@@ -15,22 +13,6 @@ FILES = {
 }
 """A file's start, a record, an unreadable record, and each kind of blank row."""
 CASES = [(name, blank) for name in FILES for blank in FILES[name][-1]]
-
-
-def with_calls_counted(function):
-    """Return the result, and how often Python called a function or resumed a generator for it."""
-    calls = 0
-
-    def count(*_):
-        nonlocal calls
-        calls += 1
-
-    function()  # Imports and compiles.
-    sys.setprofile(count)
-    try:
-        return function(), calls
-    finally:
-        sys.setprofile(None)
 
 
 @pytest.mark.parametrize(("name", "blank"), CASES)

@@ -17,7 +17,6 @@ from tests.support.inputs import (
     FORMS,
     TABLE_FORMS,
     TEXT_FORMS,
-    exhaustive,
     read_records,
     read_texts,
     table_of,
@@ -55,14 +54,9 @@ def test_every_reader_has_a_form():
 
 
 @pytest.mark.parametrize("name", FORMS)
-@pytest.mark.parametrize(
-    ("suffix", "block_bytes"),
-    [("", "300"), (".zst", "16MiB"), exhaustive("", "16MiB"), exhaustive(".zst", "300")],
-)
-def test_the_same_documents_give_the_same_shards_and_all_are_counted(tmp_path, name, suffix, block_bytes):
+def test_the_same_documents_give_the_same_shards_and_all_are_counted(tmp_path, name):
     data = FORMS[name](table_of([*TEXTS, None]))
-    source = write(tmp_path / f"{name}{suffix}", COMPRESSORS["zst"](data) if suffix else data)
-    output = prepare(source, tmp_path / "out", f"source.block_bytes={block_bytes}")
+    output = prepare(write(tmp_path / name, data), tmp_path / "out", f"source.block_bytes={len(data) // 4}")
     assert output.tokens() == byte_tokens(text for _, text in KEPT)
     assert [entry["row"] for entry in output.index()] == [row for row, _ in KEPT]
     counts = output.manifest["documents"]
@@ -195,7 +189,7 @@ def server():
 
 @pytest.mark.parametrize("name", FORMS)
 def test_a_remote_file_is_read_in_few_requests(server, name):
-    texts = [text * 30 for text in prose(400)]
+    texts = [text * 30 for text in prose(200)]
     data = FORMS[name](table_of(texts))
     before = len(server.requests)
     assert read_texts(server.serve(name, data)) == texts

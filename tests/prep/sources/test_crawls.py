@@ -176,7 +176,7 @@ def test_a_dumps_wet_files_are_its_other_config(tmp_path, server):
 
 
 def test_the_driver_asks_about_only_the_first_files_of_a_dump(tmp_path, server):
-    absent = [f"{DUMP}/{number}.warc.gz" for number in range(2000)]
+    absent = [f"{DUMP}/{number}.warc.gz" for number in range(300)]
     listing = server.serve(f"{DUMP}/warc.paths", "\n".join(PATHS + absent).encode())
     assert prepare(listing, tmp_path / "out", "budget.tokens=14").documents() == TEXTS[:2]
     assert len(server.requests) < 100

@@ -1,13 +1,12 @@
 """JSON as people and their tools write it."""
 
 import json
-import time
 from unittest.mock import patch
 
 import pytest
 
 from prep.errors import UserError
-from tests.support.inputs import COMPRESSORS, read_records, read_texts, small_reads, write
+from tests.support.inputs import COMPRESSORS, read_records, read_texts, small_reads, with_calls_counted, write
 from tests.support.jobs import prepare, refusal, shardmill
 
 LINES = '{"text": "one"}\n{"text": "two"}\n'
@@ -48,11 +47,13 @@ def test_a_writer_may_leave_null_fields_out(tmp_path):
 
 
 def test_a_missing_column_is_soon_found_where_each_line_has_another_key(tmp_path):
-    source = write(tmp_path / "a.jsonl", "".join(f'{{"{number}": "text"}}\n' for number in range(20_000)))
-    started = time.process_time()
-    with pytest.raises(UserError, match=r"no column 'text'\. Its columns are '0', '1'"):
-        read_records(source)
-    assert time.process_time() - started < 10  # A search of all keys for each line takes a minute.
+    source = write(tmp_path / "a.jsonl", "".join(f'{{"{number}": "text"}}\n' for number in range(1000)))
+
+    def refuse():
+        with pytest.raises(UserError, match=r"no column 'text'\. Its columns are '0', '1'"):
+            read_records(source)
+
+    assert with_calls_counted(refuse)[1] < 200 * 1000  # A search of all keys for each line takes more.
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])

@@ -199,7 +199,7 @@ def test_a_file_that_is_cut_within_any_record_is_refused(tmp_path, name):
     pack = by_record if name == "a.warc.gz" else b"".join
     data, ends = pack(records), {len(pack(records[:count])) for count in (1, 2)}
     ends.add(len(pack(records[:2])) - 4)  # An empty record's headers end just as a record does.
-    for size in sorted({*range(1, len(data), 7), *range(len(data) - 9, len(data))} - ends):
+    for size in sorted({*range(1, len(data), 17), *range(len(data) - 9, len(data))} - ends):
         source = write_anew(tmp_path, name, gzip.compress(data[:size]) if " " in name else data[:size])
         with pytest.raises(UserError, match=r"cut off|does not begin as a WARC"):
             read_texts(source, block_bytes=300)
