@@ -6,11 +6,13 @@ They lie in stored/vN, by format version, less `run.json` and the report. Never 
 import json
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 import prep
 from prep.formats import FORMATS
 from prep.output.manifest import FORMAT_VERSION
+from tests.support.code import ADD_STARCODERS
 from tests.support.jobs import byte_tokens, prepare, shardmill
 from tests.support.loss_masks import FORMATS as WITH_LOSS_MASKS
 from tests.support.loss_masks import as_stored, of_conversation, of_text
@@ -83,3 +85,35 @@ def test_its_loss_masks_verify_load_and_remix(name, tmp_path):
     remix = "execution.mode=inline", "output.format=trl", f"output.uri={tmp_path}"
     assert shardmill("prepare", f"source.path={folder}", *remix).code == 0
     assert documents_in(tmp_path) == sorted(talks + texts)
+
+
+CURATED = [
+    f"mixture.text.path={SOURCE}",
+    f"mixture.code.path={STORED}/files.jsonl",
+    *("mixture.text.weight=1", "mixture.text.val_tokens=20", "mixture.text.max_passes=3"),
+    *("mixture.code.weight=1", "mixture.code.val_tokens=0", "mixture.code.max_passes=3"),
+    *("mixture.code.transforms.fim.repositories=true", "mixture.code.transforms.fim.rate=0", ADD_STARCODERS),
+    *("split.mode=head", "output.val_name=val/{source}", "budget.train_tokens=200"),
+    *("dedup.mode=exact", "output.dropped=all"),
+]
+
+
+def test_its_dropped_records_repositories_repeats_and_own_validation_file(tmp_path):
+    """These are not formats, but each adds files to the folder or fields to the manifest."""
+    folder = STORED / "v1/curated"
+    assert shardmill("verify", folder).code == 0
+    output = prep.open(folder)
+    assert output.tokens("val", source="text")[:].tolist() == byte_tokens(DOCUMENTS["val"][:1])
+    texts = [output.decode(ids) for ids in output.documents()]
+    assert sum(map(len, output.documents())) == 200
+    assert "<repo_name>a<file_sep>one.py\nx = 1\n<file_sep>two.py\ny = 2\n<|endoftext|>" in texts
+    assert pq.read_table(folder / "dropped")["reason"].to_pylist() == ["blank", "duplicate"]
+    assert "blank" in shardmill("inspect", folder, "--id", "text/input.jsonl/2").out
+    copy = shutil.copytree(folder, tmp_path / "out")
+    assert "already done" in prepare("null", copy, *CURATED).result.err
+
+
+def test_no_stored_output_is_left_unopened():
+    opened = {*FORMATS, "curated", "loss_masks", "trained_tokenizer"}  # test_training_job.py opens the last.
+    assert {path.name for path in STORED.glob("v*/*")} == opened
+    assert {path.name for path in STORED.glob("v4/loss_masks/*")} == set(WITH_LOSS_MASKS)
