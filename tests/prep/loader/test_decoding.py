@@ -4,10 +4,7 @@ import pyarrow as pa
 import pytest
 from tokenizers import Tokenizer
 
-from prep.filenames import SAVED_TOKENIZER
 from prep.loader.decoding import Decoder
-from prep.output.manifest import FileRecord
-from tests.support.jobs import sha256
 from tests.support.material import GPT2, hub_file
 
 TEXT = (
@@ -15,17 +12,8 @@ TEXT = (
 )
 
 
-def decoder_of(data, folder):
-    class OnlyTokenizer:
-        files = (FileRecord(SAVED_TOKENIZER, None, None, len(data), sha256(data)),)
-
-    (folder / "tokenizer").mkdir()
-    (folder / SAVED_TOKENIZER).write_bytes(data)
-    return Decoder.of(str(folder), OnlyTokenizer)
-
-
-def assert_decodes_as_the_library(data, folder):
-    tokenizer, decoder = Tokenizer.from_buffer(data), decoder_of(data, folder)
+def assert_decodes_as_the_library(data):
+    tokenizer, decoder = Tokenizer.from_buffer(data), Decoder(data)
     ids = tokenizer.encode(TEXT).ids
     expected = tokenizer.decode(ids, skip_special_tokens=False)
     assert decoder.decode(ids) == expected
@@ -39,11 +27,11 @@ def assert_decodes_as_the_library(data, folder):
 
 
 @pytest.mark.parametrize("name", [GPT2, "google-t5/t5-small", "google-bert/bert-base-uncased"])
-def test_text_and_pieces_are_the_librarys(name, tmp_path):
-    assert_decodes_as_the_library(hub_file(name).read_bytes(), tmp_path)
+def test_text_and_pieces_are_the_librarys(name):
+    assert_decodes_as_the_library(hub_file(name).read_bytes())
 
 
-def test_merges_need_not_come_last(tmp_path):
+def test_merges_need_not_come_last():
     stated = orjson.loads(hub_file(GPT2).read_bytes())
-    decoder = decoder_of(orjson.dumps(stated, option=orjson.OPT_SORT_KEYS), tmp_path)
+    decoder = Decoder(orjson.dumps(stated, option=orjson.OPT_SORT_KEYS))
     assert decoder.decode([15496, 995, 50256]) == "Hello world<|endoftext|>"

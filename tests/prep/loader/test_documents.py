@@ -33,8 +33,10 @@ def documents_of(output, ranges, *arguments):
 
 
 @pytest.mark.usefixtures("small_groups")
-@pytest.mark.parametrize("frame", ["eos", "bos"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("layout", "frame"),
+    [*((each, "bos") for each in LAYOUTS), ("head", "eos"), ("rows", "eos"), ("budget", "eos")],
+)
 def test_ranges_give_each_document_once_and_know_which_are_whole(layout, frame, tmp_path):
     settings = (*LAYOUTS[layout], f"tokenizer.frame={frame}", "output.shard_tokens=150")
     output = prepare(write_jsonl(tmp_path / "in.jsonl", TEXTS), tmp_path / "out", *settings)
@@ -42,7 +44,7 @@ def test_ranges_give_each_document_once_and_know_which_are_whole(layout, frame, 
     for split in (None, "train", "val"):
         indexed = [row for row in output.index() if split in (None, row["split"])]
         rows = documents_of(output, 1, split, is_scattered)
-        assert rows == documents_of(output, 13, split, is_scattered)
+        assert rows == documents_of(output, 7, split, is_scattered)
         assert [row["row"] for row in rows] == sorted({row["row"] for row in indexed})
         for row in rows:
             text, pieces = TEXTS[row["row"]].encode(), [each for each in indexed if each["row"] == row["row"]]

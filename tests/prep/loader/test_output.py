@@ -24,6 +24,8 @@ from tests.support.text import TOKEN_FORMATS
 from tests.support.traced import MIXED_UP, PACKED_AND_DRAWN, document_at, write_mixture
 
 SHARDS = "output.shard_tokens=3000"
+NARROW = [("llmc", "uint16"), ("parquet", "uint16")]
+"""tests/test_stored.py reads 16-bit ids in every other format."""
 
 
 def assert_reads_as(output, written, origins):
@@ -43,8 +45,7 @@ def assert_reads_as(output, written, origins):
             assert found.document_offset + start - found.start == within
 
 
-@pytest.mark.parametrize("format_", TOKEN_FORMATS)
-@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+@pytest.mark.parametrize(("format_", "dtype"), [(name, "uint32") for name in TOKEN_FORMATS] + NARROW)
 def test_tokens_documents_and_origins_in_every_format(traced, tmp_path, small_groups, format_, dtype):
     written = prepare(
         traced[0], tmp_path, *MIXED_UP, SHARDS, f"output.format={format_}", f"output.dtype={dtype}"

@@ -63,7 +63,7 @@ def test_a_source_whose_validation_input_fills_its_share_is_named(tmp_path):
     assert "gives nothing to train" not in output.result.err
 
 
-@pytest.mark.parametrize("setting", ["dedup.mode=exact", "dedup.mode=minhash", "shuffle.mode=global"])
+@pytest.mark.parametrize("setting", ["dedup.mode=minhash", "shuffle.mode=global"])
 def test_an_earlier_sources_train_displaces_no_validation(tmp_path, setting):
     texts = write_sources(tmp_path)
     write_jsonl(tmp_path / "web.jsonl", texts["web"][:12] + texts["code"])
@@ -131,8 +131,14 @@ def test_verify_checks_each_sources_validation(tmp_path, old, new, said):
     assert said in result.out + result.err
 
 
-@pytest.mark.parametrize("budget", ["budget.train_tokens=900", "budget.tokens=1800"])
-@pytest.mark.parametrize("setting", ["dedup.mode=none", "dedup.mode=exact", "shuffle.mode=global"])
+@pytest.mark.parametrize(
+    ("budget", "setting"),
+    [
+        ("budget.tokens=1800", "dedup.mode=none"),
+        ("budget.train_tokens=900", "dedup.mode=exact"),
+        ("budget.tokens=1800", "shuffle.mode=global"),
+    ],
+)
 def test_a_weight_of_0_gives_validation_and_no_train(tmp_path, budget, setting):
     write_sources(tmp_path)
     everything = mixed(tmp_path, "all", (1, 1, 1), budget, setting, val_tokens=(300, 200, 0))

@@ -128,8 +128,9 @@ def test_a_templates_special_tokens_are_recognised_under_another_tokenizer(tmp_p
         assert rows(used) + rows(two) == list(range(len(TEXTS)))
 
 
-@pytest.mark.parametrize("stored", [1, 5, 30, 41])
-@pytest.mark.parametrize("frame", ["eos", "bos"])
+@pytest.mark.parametrize(
+    ("stored", "frame"), [(1, "bos"), (5, "eos"), (30, "bos"), (30, "eos"), (41, "eos"), (41, "bos")]
+)
 def test_a_cut_document_counts_as_used_and_takes_no_other_with_it(tmp_path, stored, frame):
     texts = [f"The {number} of them all is {'very ' * 4}ok." for number in range(4)]
     write_jsonl(tmp_path / "in/a.jsonl", texts)

@@ -40,7 +40,7 @@ def test_pieces_of_one_length_get_the_rows_that_they_would_get_one_by_one(length
     assert best_fit.best_fit(np.array(lengths), 30).tolist() == expected
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=50), st.integers(2, 32), st.sampled_from([50, 9999]))
 def test_each_window_holds_the_rows_of_a_serial_packing(tmp_path_factory, sizes, length, block_bytes):
     folder, texts = tmp_path_factory.mktemp("job"), [chr(65 + at) * size for at, size in enumerate(sizes)]

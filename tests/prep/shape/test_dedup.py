@@ -50,7 +50,8 @@ def test_a_block_shuffle_under_a_budget_names_true_rows(tmp_path):
         assert (texts[row] == texts[original]) == (reason == "duplicate")
 
 
-def test_appended_data_changes_no_old_verdict(tmp_path):
+def test_appended_data_changes_no_old_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 100)
     texts, chosen = with_copies(12), [MINHASH, LISTED, "source.block_bytes=2k"]
     before = copies_in(prepare(write_texts(tmp_path, texts), tmp_path / "one", *chosen))
     after = copies_in(prepare(write_texts(tmp_path, texts + texts[::-1]), tmp_path / "two", *chosen))
@@ -84,10 +85,8 @@ def test_settings_that_cannot_work_are_refused(tmp_path, chosen, said):
 
 @pytest.mark.parametrize("setting", ["shuffle.mode=block", LISTED])
 def test_turning_it_on_tokenizes_no_kept_part_again(tmp_path, monkeypatch, setting):
-    source, chosen = (
-        write_texts(tmp_path, with_copies(12)),
-        ["source.block_bytes=2k", setting],
-    )
+    monkeypatch.setattr(dedup, "KEYS_IN_A_TASK", 200)
+    source, chosen = write_texts(tmp_path, with_copies(6)), ["source.block_bytes=2k", setting]
     kept = [*chosen, f"scratch.uri={tmp_path}/scratch", "scratch.keep=true"]
     modes = [["dedup.mode=exact"], [MINHASH], [MINHASH, "dedup.rows=2"]]
     fresh = [
@@ -222,7 +221,8 @@ def failing_at_the_end(record):
         raise ValueError("This record is past the budget.")
 
 
-def test_an_error_just_past_one_sources_budget_does_not_stop_a_mixture(tmp_path):
+def test_an_error_just_past_one_sources_budget_does_not_stop_a_mixture(tmp_path, monkeypatch):
+    monkeypatch.undo()
     texts = [f"{number:099}" for number in range(40)]
     chosen = ["source.path=null", "source.block_bytes=100", "budget.tokens=4000", "dedup.mode=exact"]
     for name, its_texts in {"a": [*texts[:21], "the end"], "b": texts}.items():
