@@ -53,7 +53,7 @@ def _receipt(name: str, documents: int, copies: int) -> Receipt:
     tokens = documents * TOKENS_IN_A_DOCUMENT
     counts = Counts(documents, tokens, 4 * tokens, funnel=Funnel(documents, 4 * tokens))
     if copies:
-        counts.dropped[DUPLICATE] = counts.funnel.dropped[DEDUP, DUPLICATE] = copies
+        counts.dropped[DUPLICATE] = counts.funnel.removed[DEDUP, DUPLICATE] = copies
         counts.funnel.lost_bytes[DEDUP] = 4 * copies * TOKENS_IN_A_DOCUMENT
     return Receipt(name, counts, np.full(100, tokens // 100), "train")
 

@@ -68,9 +68,10 @@ UNREADABLE = (
 )
 """The reasons that `source.on_error` applies to. Under any other reason, a record was dropped on purpose."""
 DUPLICATE, NEAR_DUPLICATE, USED_BEFORE = "duplicate", "near_duplicate", "used_before"
+OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
 JOINED = "joined_to_repository"
 """The record has no tokens, since they are in its repository's document. It does not count as dropped."""
-RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, JOINED, "over_budget", "partial_row")
+RESERVED_REASONS = (*UNREADABLE, DUPLICATE, USED_BEFORE, JOINED, OVER_BUDGET, PARTIAL_ROW)
 """A transform may not use these, since they mean something to later steps."""
 
 Kind = Literal["text", "number", "label", "labels", "printed", "json", "record"]
@@ -163,6 +164,10 @@ def fault_columns(faults: Mapping[int, Fault], length: int) -> tuple[pa.Array, p
 
 def is_kept(records: Records) -> Flags:
     return flags(records["reason"].is_null())
+
+
+def is_joined(records: Records) -> Flags:
+    return flags(pc.equal(records["reason"], JOINED))
 
 
 def is_unreadable(records: Records) -> Flags:

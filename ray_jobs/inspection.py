@@ -11,9 +11,10 @@ from prep.errors import UserError
 from prep.filenames import MANIFEST
 from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
-from prep.loader.files import InputFile, InputFiles, ListedFiles
+from prep.loader.files import ListedFiles
 from prep.loader.index import Location, SplitIndex, is_continued
 from prep.loader.lookup import look_up
+from prep.loader.originals import InputFile, InputFiles
 from prep.loader.output import LossMask, TokenArray, check_position, check_split
 from prep.loader.text import text_at
 from prep.numerals import plural, share

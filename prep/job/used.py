@@ -17,7 +17,7 @@ def used_tokens(job: Job, source: ResolvedSource, sample: Counts) -> float:
         manifest, scale = output.manifest, 1.0
         if manifest.tokenizer["sha256"] != job.tokenizer.definition.sha256:
             scale = manifest.text_bytes / manifest.text_tokens() * sample.tokens / max(1, sample.text_bytes)
-        for name in output.sources:
+        for name in output.manifest.source_names:
             its_sizes = Counter(file["bytes"] for file in manifest.input["files"] if file["source"] == name)
             if not its_sizes <= sizes:
                 continue

@@ -5,18 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep.arrays import Int64s, flags, offsets_of, with_columns
+from prep.arrays import Int64s, offsets_of, with_columns
 from prep.layout.splits import SplitRule
-from prep.parts.funnel import BUDGET, LOST_PREFIX, REPOSITORIES, STEP
+from prep.parts.funnel import BUDGET, LOST_PREFIX
 from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import LoadRecords, Span
 from prep.recipe import Budget, SplitName
+from prep.records import is_joined
 
 
 class SplitAllocator:
-    """A split or a budget ends at its exact token if `may_cut`, and otherwise with that token's document."""
+    """A split or a budget ends at its exact token if `may_cut`, and otherwise with that token's document.
+
+    Unless it `may_share` too, only a budget cuts a document, so that none is in both splits.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,6 @@ class SplitAllocator:
         may_cut: bool = True,
         may_share: bool = True,
     ) -> None:
-        """Without `may_share`, a budget may still cut a document, but no document is in both splits."""
         self.may_cut, self._may_share = may_cut, may_cut and may_share
         self._rule, self._budget, self._load_records = rule, budget, load_records
         self.counts = Counts()
@@ -93,8 +95,6 @@ class SplitAllocator:
 
 def _with_joined_files(records: pa.Table, offsets: Int64s, count: int) -> int:
     """The records of a repository's later files follow that of its document. They are taken with it."""
-    if STEP not in records.column_names:
-        return count
     next_document = int(np.searchsorted(offsets, offsets[count], "right")) - 1
-    joined = np.flatnonzero(flags(pc.equal(records[STEP][count:next_document], REPOSITORIES)))
+    joined = np.flatnonzero(is_joined(records[count:next_document]))
     return count + int(joined.max(initial=-1)) + 1

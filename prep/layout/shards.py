@@ -46,8 +46,8 @@ class Shard:
 def lay_out(splits: Splits, recipe: Recipe, row_length: int | None, load: LoadRecords) -> list[Shard]:
     """`row_length` is set if all rows have that length."""
     contents = _sampled_rows(splits[ShardGroup("train")], recipe, row_length) or {
-        stream: [(shard, None) for shard in _cut(stream.split, spans, recipe, row_length, load)]
-        for stream, spans in splits.items()
+        group: [(shard, None) for shard in _cut(group.split, spans, recipe, row_length, load)]
+        for group, spans in splits.items()
     }
     namer = ShardNames.of(recipe)
     own_files = {name: contents[ShardGroup("val", source)] for source, name in namer.val_files.items()}

@@ -65,7 +65,7 @@ class Cursor:
         self._taken, self._is_indexed = 0, False
         """One more than the latest step that was read, and whether by its index, as a DataLoader does."""
         self._steps_to_skip = 0
-        """After `load`, the steps that a StatefulDataLoader is about to pass over by itself."""
+        """After `load`, the steps that a StatefulDataLoader is about to skip by itself."""
 
     def note_index(self, index: int) -> None:
         """Call this before a step is read."""

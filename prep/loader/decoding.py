@@ -4,7 +4,6 @@ Loading a whole tokenizer takes up to seconds, nearly all of it for the merges. 
 tokens' names and the `decoder` step, so only those are loaded.
 """
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from prep.arrays import as_binary, from_binary, offsets_of, string_buffers
+from prep.arrays import as_binary, from_binary, offsets_of, string_buffers, token_counts
 from prep.errors import UserError
 from prep.filenames import SAVED_TOKENIZER, TRAINED_TOKENIZER
 from prep.loader.files import ListedFiles
@@ -69,14 +68,8 @@ class Decoder:
 
     @classmethod
     def of(cls, uri: str, manifest: Manifest) -> "Decoder":
-        file = ListedFiles(uri, manifest)[
-            TRAINED_TOKENIZER if manifest.recipe.train_tokenizer.only else SAVED_TOKENIZER
-        ]
-        file.check_size()
-        data = bytes(file.read(0, file.record.bytes))
-        if hashlib.sha256(data).hexdigest() != file.record.sha256:
-            raise file.damaged("it has been changed")
-        return cls(data)
+        name = TRAINED_TOKENIZER if manifest.recipe.train_tokenizer.only else SAVED_TOKENIZER
+        return cls(ListedFiles(uri, manifest)[name].read_checked())
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
         try:
@@ -89,7 +82,7 @@ class Decoder:
     def decode_many(self, documents: pa.LargeBinaryArray, dtype: str) -> pa.LargeStringArray:
         """Decode one byte string of ids for each document. Every id must be the tokenizer's."""
         tokens = from_binary(documents, np.dtype(dtype))
-        bounds = offsets_of(np.asarray(pc.binary_length(documents)) // tokens.itemsize)
+        bounds = offsets_of(token_counts(documents, dtype))
         if not (table := self._byte_table):
             texts = (self.decode(tokens[start:stop].tolist()) for start, stop in pairwise(bounds.tolist()))
             return pa.array(texts, pa.large_string())
@@ -111,7 +104,7 @@ class Decoder:
         adds_a_space = steps[-1:] == [_STRIP_A_SPACE]
         if [step.get("type") for step in steps] == ["ByteLevel"]:
             as_bytes = _from_byte_level
-        elif steps[: len(steps) - adds_a_space] == _SENTENCEPIECE_STEPS:
+        elif steps in (_SENTENCEPIECE_STEPS, [*_SENTENCEPIECE_STEPS, _STRIP_A_SPACE]):
             as_bytes = _from_sentencepiece
         else:
             return None

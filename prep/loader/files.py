@@ -1,10 +1,10 @@
-"""The files that a manifest lists: opening the output's, reporting damage, and finding the input's."""
+"""The files that an output's manifest lists: opening them, checking them, and reporting damage."""
 
 import hashlib
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from typing import BinaryIO
 
@@ -14,13 +14,11 @@ import pyarrow as pa
 from prep import storage
 from prep.arrays import Int64s, offsets_of
 from prep.errors import UserError
-from prep.filenames import RUN
 from prep.formats import FORMATS, format_of
 from prep.formats.format import ScannedChunk, ShardShape, TokenFormat
 from prep.formats.text import TextFormat
 from prep.loader import fork_safe
-from prep.loader.originals import FROM_OUTPUT, originals_in
-from prep.output.manifest import DamagedManifestError, FileRecord, Manifest, read_json
+from prep.output.manifest import DamagedManifestError, FileRecord, Manifest
 
 BYTES_HASHED_AT_ONCE = 1 << 20
 
@@ -81,6 +79,14 @@ class ListedFile:
         data = fork_safe.call(storage.read, self.uri, start, stop)
         if len(data) != stop - start:
             raise self.damaged("it has been cut off")
+        return data
+
+    def read_checked(self) -> bytes:
+        """Return the whole file, which must have the size and the hash that the manifest lists."""
+        self.check_size()
+        data = bytes(self.read(0, self.record.bytes))
+        if hashlib.sha256(data).hexdigest() != self.record.sha256:
+            raise self.damaged("it has been changed")
         return data
 
     @contextmanager
@@ -170,63 +176,3 @@ class ListedFiles:
 def shard_starts(shards: list[FileRecord]) -> Int64s:
     """Return the position of each shard's first token, and then the total."""
     return offsets_of(np.array([shard.tokens for shard in shards], np.int64))
-
-
-@dataclass(frozen=True)
-class InputFile:
-    """An input file, as it was when the job ran."""
-
-    name: str
-    size: int
-    version: str
-    uri: str
-    format: str
-    limit: int | None
-    exclude: tuple  # type: ignore[type-arg]
-    """For an archive, the patterns of the members that were left out."""
-    original: int | None = None
-    """If its documents came by way of other outputs, its entry among the `originals`."""
-
-    def __post_init__(self) -> None:
-        if not all(isinstance(getattr(self, each.name), each.type) for each in fields(self)):  # type: ignore[arg-type]
-            raise TypeError(self)
-
-
-class InputFiles:
-    """Where an output's input was stored. Only `run.json` says so, and no hash covers that file."""
-
-    def __init__(self, output_uri: str, manifest: Manifest) -> None:
-        run = read_json(storage.join(output_uri, RUN))
-        described = manifest.input["files"], run.get("input_versions", ()), run.get("input_files", ())
-        self._files: dict[tuple[str | None, str, str], InputFile] = {}
-        with suppress(TypeError):  # If `run.json` is damaged, ignore it from the first bad entry on.
-            for file, version, rest in zip(*described, strict=False):
-                if FROM_OUTPUT in file:  # The index names its original files instead.
-                    continue
-                key = file["source"], file["name"], file["split"]
-                self._files[key] = InputFile(
-                    file["name"],
-                    file["bytes"],
-                    version,
-                    **rest,
-                    exclude=tuple(map(str, file.get("exclude", ()))),
-                )
-        self.originals = originals_in(run)
-        with suppress(KeyError, TypeError):
-            for number, original in enumerate(self.originals):
-                for file in original["files"]:
-                    about = {key: file[key] for key in ("name", "version", "uri", "format", "limit")}
-                    exclude = tuple(map(str, file.get("exclude", ())))
-                    found = InputFile(**about, size=file["bytes"], exclude=exclude, original=number)
-                    self._files[original["source"], found.name, "train"] = found
-
-    def of_source(self, source: str | None) -> list[tuple[str, InputFile]]:
-        """Return each file with its split, in order."""
-        return [(split, file) for (name, _, split), file in self._files.items() if name == source]
-
-    def find(self, source: str | None, name: str, split: str) -> InputFile | None:
-        # A validation input may use the same names as the main one.
-        found = self._files.get((source, name, split)) or self._files.get((source, name, "train"))
-        if not found and (folder := name.rpartition("/")[0]):
-            return self.find(source, folder, split)  # A member's name begins with its archive's.
-        return found

@@ -1,11 +1,13 @@
-"""Where the documents of an output first came from, if it was made from other outputs.
+"""The input files that an output's documents first came from, as its `run.json` describes them.
 
-Its index names the original files, so its `run.json` repeats what the earlier outputs knew of them. Then
-`inspect` and `verify` still find the text after those outputs have been removed.
+An output may be made from other outputs. Its index still names the original files, so its `run.json` repeats
+what the earlier outputs knew of them. `inspect` and `verify` then find the text after those are removed.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields
 
 from prep import storage
 from prep.filenames import RUN
@@ -15,6 +17,66 @@ from prep.recipe import Recipe
 
 FROM_OUTPUT = "manifest"
 """The key of an input file that is another output's shard. It holds the sha256 of that one's manifest."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """An input file, as it was when the job ran."""
+
+    name: str
+    size: int
+    version: str
+    uri: str
+    format: str
+    limit: int | None
+    exclude: tuple  # type: ignore[type-arg]
+    """For an archive, the patterns of the members that were left out."""
+    original: int | None = None
+    """If its documents came by way of other outputs, its entry among the `originals`."""
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(getattr(self, each.name), each.type) for each in fields(self)):  # type: ignore[arg-type]
+            raise TypeError(self)
+
+
+class InputFiles:
+    """Where an output's input was stored. Only `run.json` says so, and no hash covers that file."""
+
+    def __init__(self, output_uri: str, manifest: Manifest) -> None:
+        run = read_json(storage.join(output_uri, RUN))
+        described = manifest.input["files"], run.get("input_versions", ()), run.get("input_files", ())
+        self._files: dict[tuple[str | None, str, str], InputFile] = {}
+        with suppress(TypeError):  # If `run.json` is damaged, ignore it from the first bad entry on.
+            for file, version, rest in zip(*described, strict=False):
+                if FROM_OUTPUT in file:  # The index names its original files instead.
+                    continue
+                key = file["source"], file["name"], file["split"]
+                self._files[key] = InputFile(
+                    file["name"],
+                    file["bytes"],
+                    version,
+                    **rest,
+                    exclude=tuple(map(str, file.get("exclude", ()))),
+                )
+        self.originals = _originals_in(run)
+        with suppress(KeyError, TypeError):
+            for number, original in enumerate(self.originals):
+                for file in original["files"]:
+                    about = {key: file[key] for key in ("name", "version", "uri", "format", "limit")}
+                    exclude = tuple(map(str, file.get("exclude", ())))
+                    found = InputFile(**about, size=file["bytes"], exclude=exclude, original=number)
+                    self._files[original["source"], found.name, "train"] = found
+
+    def of_source(self, source: str | None) -> list[tuple[str, InputFile]]:
+        """Return each file with its split, in order."""
+        return [(split, file) for (name, _, split), file in self._files.items() if name == source]
+
+    def find(self, source: str | None, name: str, split: str) -> InputFile | None:
+        # A validation input may use the same names as the main one.
+        found = self._files.get((source, name, split)) or self._files.get((source, name, "train"))
+        if not found and (folder := name.rpartition("/")[0]):
+            return self.find(source, folder, split)  # A member's name begins with its archive's.
+        return found
 
 
 def originals_of(
@@ -38,7 +100,7 @@ def originals_of(
         }
         for name, settings in (manifest.recipe.sources or {None: manifest.recipe.source}).items()
     ]
-    for original in (*own, *originals_in(run)):
+    for original in (*own, *_originals_in(run)):
         if original["files"] and original["source"] in prefixes:
             # Documents may move to another split, so a name that both splits use no longer tells the file.
             uses = Counter(file["name"] for file in original["files"])
@@ -54,7 +116,7 @@ def originals_of(
             }
 
 
-def originals_in(run: Json) -> list[Json]:
+def _originals_in(run: Json) -> list[Json]:
     """No hash covers `run.json`. If an entry is damaged, ignore them all."""
     originals = _listed(run, "originals")
     try:

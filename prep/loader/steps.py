@@ -1,4 +1,4 @@
-"""Deals a stream's windows to training steps and ranks, and saves and restores how far a run has come.
+"""Assigns a stream's windows to training steps and ranks, and saves and restores how far a run has come.
 
 Each step takes the next windows, and gives them to the ranks in turn. So any process can compute any batch
 without asking another, and a run can resume with another batch size or world size.
@@ -22,8 +22,8 @@ _NOT_A_STATE = (
 )
 
 
-class Stretch(NamedTuple):
-    """Steps in a row that have the same size."""
+class EqualSteps(NamedTuple):
+    """Consecutive steps that have the same size."""
 
     steps: int
     windows: int
@@ -110,25 +110,25 @@ class Steps:
     def _place_after(self, steps: int) -> int:
         return min(self._first + steps * self._windows, self._end)
 
-    def _history(self, steps: int) -> list[Stretch] | None:
+    def _history(self, steps: int) -> list[EqualSteps] | None:
         if self._earlier is None:
             return None
         full, rest = divmod(self._place_after(steps) - self._first, self._windows)
         history = list(self._earlier)
         if history and history[-1][1:] == (self._windows, self.world_size):
             full += history.pop().steps
-        history += [Stretch(full, self._windows, self.world_size), Stretch(1, rest, self.world_size)]
+        history += [EqualSteps(full, self._windows, self.world_size), EqualSteps(1, rest, self.world_size)]
         return [each for each in history if each.steps and each.windows]
 
-    def _earlier_steps(self, state: Mapping[str, Any]) -> list[Stretch] | None:
+    def _earlier_steps(self, state: Mapping[str, Any]) -> list[EqualSteps] | None:
         """Return None if they are not known."""
         if "history" not in state:  # Take them to be of today's size, where that is possible.
             steps, rest = divmod(self._first, self._windows)
-            return None if rest else [Stretch(steps, self._windows, self.world_size)]
+            return None if rest else [EqualSteps(steps, self._windows, self.world_size)]
         if state["history"] is None:
             return None
         try:
-            earlier = [Stretch._make(map(operator.index, each)) for each in state["history"]]
+            earlier = [EqualSteps._make(map(operator.index, each)) for each in state["history"]]
         except TypeError:
             raise UserError(_NOT_A_STATE) from None
         if sum(each.steps * each.windows for each in earlier) != self._first:

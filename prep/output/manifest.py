@@ -153,6 +153,19 @@ class Manifest:
         )
 
     @property
+    def source_names(self) -> list[str | None]:
+        """An output that is not a mixture has one source, with the name None."""
+        return [*self.sources] or [None]
+
+    @property
+    def repeated_tokens(self) -> int:
+        return sum(int(source["repeated_tokens"]) for source in self.sources.values())
+
+    def repeats(self, source: str | None) -> bool:
+        """Whether a mixture has gone through this source more than once."""
+        return source is not None and self.sources[source]["repeated_tokens"] > 0
+
+    @property
     def val_files(self) -> dict[str, str]:
         """The name of each source's own validation file."""
         return {name: each["val_file"] for name, each in self.sources.items() if "val_file" in each}
@@ -162,8 +175,7 @@ class Manifest:
 
     def text_tokens(self) -> int:
         """Return how many tokens the `text_bytes` gave, with their frames."""
-        repeated = sum(int(source["repeated_tokens"]) for source in self.sources.values())
-        return self.tokens() + self.partial_row_tokens - self.padding_tokens - repeated
+        return self.tokens() + self.partial_row_tokens - self.padding_tokens - self.repeated_tokens
 
     def bytes_per_token(self, source: str | None = None) -> float | None:
         """Of the output, or of a source of its mixture. The first release did not record it."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prep.arrays import Int64s, flags
-from prep.parts.funnel import Funnel
+from prep.parts.funnel import Funnel, total_of
 from prep.parts.part import Reading
 from prep.recipe import SplitName
 from prep.records import (
@@ -41,20 +41,18 @@ class Counts:
 
     @classmethod
     def of(cls, records: pa.Table) -> "Counts":
-        def total(column: str) -> int:
-            return int(pc.sum(records[column]).as_py() or 0)
-
         counted = pc.value_counts(records["reason"].drop_null()).to_pylist()
         reasons = Counter({each["values"]: each["counts"] for each in counted})
         joined = reasons.pop(JOINED, 0)
+        notes = {name.removeprefix(NOTE_PREFIX): total_of(records[name]) for name in notes_of(records)}
         return cls(
             documents=records["reason"].null_count,
-            tokens=total("tokens"),
-            text_bytes=total("text_bytes"),
+            tokens=total_of(records["tokens"]),
+            text_bytes=total_of(records["text_bytes"]),
             dropped=reasons,
             joined=joined,
             conversations=_count_conversations(records),
-            notes=+Counter({name.removeprefix(NOTE_PREFIX): total(name) for name in notes_of(records)}),
+            notes=+Counter(notes),
             found=Counter(
                 (name, number)
                 for name, column in columns_under(FOUND_PREFIX, records).items()

@@ -21,6 +21,7 @@ from prep.parts.workspace import Workspace
 from prep.plan.origins import Origins, Skips
 from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Count, Recipe, Shuffle, Split
+from prep.records import OVER_BUDGET, PARTIAL_ROW
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.after import UsedDocuments
 from prep.shape.dedup import corpus_filter
@@ -28,10 +29,10 @@ from prep.shape.filtering import CorpusFilter, SourceParts, filtered
 from prep.shape.repositories import RepositoryJoiner, RepositoryLayout, sorted_by_repository
 from prep.shape.shuffle import shuffled
 
-REASONS = {"over_budget": "The budget was already full", "partial_row": "In a split's last, partial row"}
+REASONS = {OVER_BUDGET: "The budget was already full", PARTIAL_ROW: "In a split's last, partial row"}
 """Why the plan step itself drops documents, with an explanation for the report."""
 OVER_BUDGET_LISTED = {"none": 0, "sample": SAMPLE_SIZE, "all": math.inf}
-"""For each `output.dropped`. They are in random order, so the first ones will do for a sample."""
+"""How many such documents each `output.dropped` lists. They are shuffled, so the first ones are a sample."""
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,17 @@ class SourcePlanner:
     """One object takes all sources of a job in order, since de-duplication works across them."""
 
     def __init__(self, recipe: Recipe, work: Workspace, used: UsedDocuments | None) -> None:
-        self._shuffle, self._work, self._follows_others = recipe.shuffle, work, bool(used)
+        self._shuffle, self._output, self._work = recipe.shuffle, recipe.output, work
+        self._has_earlier_outputs = bool(used)
         self._filters: list[CorpusFilter] = [each for each in (used, corpus_filter(recipe.dedup)) if each]
-        self._output = recipe.output
 
     def take_all(
         self, sources: Sequence[ResolvedSource], encode: Callable[[ResolvedSource, Any], Generator[Receipt]]
     ) -> list[SourceResult]:
-        """Fixed validation is chosen first, so that no source's train can displace any of it as a copy.
+        """Plan each source. All fixed validation is chosen first, so that none is dropped as a copy of train.
 
-        `after` too must know where a head ends, since only there may an earlier validation stay.
+        A job with `after` also reads each `head` split first. An earlier output's validation may be used
+        again only within that head, so the filter must know where the head ends.
         """
         streams = [
             _SourceReceipts(each, partial(encode, each), self._shuffle, self._work) for each in sources
@@ -66,7 +68,7 @@ class SourcePlanner:
         for stream in streams:
             rule = stream.source.rule
             has_head = rule.cuts_a_document and rule.settings.val_tokens > 0
-            if stream.source.has_fixed_validation or (has_head and self._follows_others):
+            if stream.source.has_fixed_validation or (has_head and self._has_earlier_outputs):
                 with self._working_on(stream.source):
                     stream.head = self._find_head(stream)
         return [self._take(each, self._may_cut(each.source, sources)) for each in streams]
@@ -105,7 +107,7 @@ class SourcePlanner:
         return head
 
     def _end_source(self, stream: "_SourceReceipts", records_used: int) -> None:
-        """A filter counts from the last part that it gave, and a joiner takes parts ahead of the budget."""
+        """Tell the filters how far the budget has reached. A joiner may have taken more parts from them."""
         ahead = stream.joiner.records_ahead if stream.joiner else 0
         for each in self._filters:
             each.end_source(records_used - ahead)
@@ -118,10 +120,10 @@ class SourcePlanner:
         head_records: int | None,
     ) -> Generator[Receipt]:
         if not (filters := [*self._filters, stream.joiner] if stream.joiner else self._filters):
-            return stream.going_on()
+            return stream.resume()
         source, first_rows = stream.source, stream.origins.first_rows
         parts = SourceParts(
-            source.name, source.input.files, stream.going_on, rule, tokens_wanted, first_rows, head_records
+            source.name, source.input.files, stream.resume, rule, tokens_wanted, first_rows, head_records
         )
         return filtered(self._work, parts, filters)
 
@@ -160,10 +162,10 @@ class _SourceReceipts:
         self._last: Receipt | None = None
         self._has_ended = not source.blocks
         self._everything = SplitAllocator(NoSplit(Split()), Budget(), work.records)
-        self._in_new_order = self._shuffled()
+        self._in_new_order = self._reordered()
 
-    def going_on(self) -> Generator[Receipt]:
-        """Take up the stream where it was left."""
+    def resume(self) -> Generator[Receipt]:
+        """Continue the stream after the last receipt that it has given."""
         while self._unread:
             yield self._unread.popleft()
         if self._has_ended:
@@ -190,7 +192,7 @@ class _SourceReceipts:
             self.trail.expect_shuffled(receipt)
             yield receipt
 
-    def _shuffled(self) -> Generator[Receipt]:
+    def _reordered(self) -> Generator[Receipt]:
         _fill(self._everything, self._encode(None), self.origins, self.trail)
         seed = ("global", self._shuffle.seed, self.source.name)
         reorder = shuffled
@@ -200,11 +202,11 @@ class _SourceReceipts:
             yield from reorder(self._work, self._everything.spans.pop(home), seed, self.source.rule, home)
 
     def count_the_rest(self, taken: Counts, most_listed: float) -> None:
-        """A global shuffle has read the whole source, so add what the budget has left to the counts."""
+        """A global shuffle has read the whole source, so count what is over the budget as dropped."""
         if not self._is_reordered or not self.source.blocks:
             return
         read = self._everything.counts
-        taken.add(Counts(dropped=read.dropped + Counter(over_budget=read.documents - taken.records)))
+        taken.add(Counts(dropped=read.dropped + Counter({OVER_BUDGET: read.documents - taken.records})))
         taken.found = read.found
         with closing(self._in_new_order):
             self.trail.end_shuffle(taken, self._in_new_order, most_listed)

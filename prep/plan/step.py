@@ -23,7 +23,7 @@ from prep.plan.origins import Skips
 from prep.plan.sources import SourcePlanner, SourceResult
 from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe, SplitName
-from prep.records import USED_BEFORE
+from prep.records import PARTIAL_ROW, USED_BEFORE
 from prep.resolve.file_limits import check_shard_fits
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
@@ -118,9 +118,8 @@ def _streams(recipe: Recipe, work: Workspace, sources: Sequence[SourceResult]) -
     groups = {ShardGroup("val"): val}
     if ShardNames.of(recipe).val_files:
         groups = {ShardGroup("val", each.name): [each] for each in val}
-    return {
-        stream: interleaved(work, group) for stream, group in (groups | {ShardGroup("train"): train}).items()
-    }
+    groups[ShardGroup("train")] = train
+    return {group: interleaved(work, streams) for group, streams in groups.items()}
 
 
 def _stream(source: SourceResult, split: SplitName) -> SourceStream:
@@ -154,7 +153,7 @@ def _statistics(
     if split_rule(recipe.split).divides_rows:
         tokens = {"all": sum(tokens.values())}
     source.trail.note_partial_row(leftover.documents, work.records)
-    unwritten = Counts(-len(leftover.documents), dropped=Counter(partial_row=len(leftover.documents)))
+    unwritten = Counts(-len(leftover.documents), dropped=Counter({PARTIAL_ROW: len(leftover.documents)}))
     counts = Counts.sum([source.allocator.counts, unwritten])
     framed = source.allocator.counts.documents - counts.conversations
     repeated -= leftover.repeated_tokens
@@ -162,7 +161,7 @@ def _statistics(
 
 
 def _check_conversations_are_left(source: ResolvedSource, trail: Trail, work: Workspace) -> None:
-    """Also in a mixture, which would otherwise go on without them."""
+    """Refuse a source whose conversations were all dropped. A mixture would otherwise go on without it."""
     dropped = trail.funnel.dropped
     if trail.funnel.documents or not dropped or any(step in (AFTER, DEDUP, BUDGET) for step, _ in dropped):
         return

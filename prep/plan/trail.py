@@ -1,4 +1,7 @@
-"""A source's trail: which parts the plan has used, how far, and what each step has dropped of them."""
+"""Records which parts of a source the plan has used, how far, and what each step has dropped from them.
+
+The funnel is summed here. The report and `output.dropped` also learn here which parts hold dropped records.
+"""
 
 from bisect import bisect_right, insort
 from collections import defaultdict, deque
@@ -11,18 +14,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from prep.arrays import Flags, flags, with_columns
-from prep.parts.funnel import BUDGET, DEDUP, EXAMPLES, PACK, STEP, Funnel
+from prep.arrays import Flags, with_columns
+from prep.parts.funnel import BUDGET, DEDUP, EXAMPLES, PACK, STEP, Funnel, steps_of
 from prep.parts.receipt import BlockReceipt, Counts, Receipt
 from prep.parts.spans import LoadRecords
-from prep.records import JOINED, is_kept
-
-OVER_BUDGET, PARTIAL_ROW = "over_budget", "partial_row"
+from prep.records import OVER_BUDGET, PARTIAL_ROW, is_joined, is_kept
 
 
 @dataclass(frozen=True, slots=True)
 class _PartSize:
-    """The little of a receipt that `end_shuffle` needs. The driver has no room for a million whole ones."""
+    """What `end_shuffle` needs of a receipt. The driver has no room for a million whole receipts."""
 
     name: str
     records: int
@@ -50,13 +51,16 @@ class UsedPart:
 
     def dropped(self, records: pa.Table) -> pa.Table:
         """Given its table, return the dropped records, with their true `row` and their position, `record`."""
-        is_dropped = ~is_kept(records) & ~flags(pc.equal(records["reason"], JOINED))
+        is_dropped = ~is_kept(records) & ~is_joined(records)
         is_dropped[list(self.partial_row)] = True
         is_dropped[self.records :] = self.is_shuffled
         positions = np.flatnonzero(is_dropped)
         records = records.take(positions)
-        steps = records[STEP] if STEP in records.column_names else pa.nulls(len(records), pa.string())
-        columns = {"record": positions, "row": pc.add(records["row"], self.first_row), STEP: steps}
+        columns = {
+            "record": positions,
+            "row": pc.add(records["row"], self.first_row),
+            STEP: steps_of(records),
+        }
         records = with_columns(records, columns)
         records = _dropping(records, np.isin(positions, self.partial_row), PACK, PARTIAL_ROW)
         return _dropping(records, positions >= self.records, BUDGET, OVER_BUDGET)
@@ -68,7 +72,7 @@ def _dropping(records: pa.Table, which: Flags, step: str, reason: str) -> pa.Tab
 
 
 class Trail:
-    """It holds a few numbers for each part."""
+    """The record of one source. It holds only a few numbers for each part, since there may be a million."""
 
     def __init__(self) -> None:
         self.funnel = Funnel()
@@ -100,7 +104,7 @@ class Trail:
             if self._shuffled:
                 self._not_used_up.popleft()
             self._shuffled.append(part)
-            self.funnel.remove(taken.funnel.dropped, taken.funnel.lost_bytes, taken.joined)
+            self.funnel.remove(taken.funnel.removed, taken.funnel.lost_bytes)
         else:
             self._encoded.append(part)
             self.funnel += taken.funnel
@@ -114,9 +118,9 @@ class Trail:
             part.first_row = first_row(part.name)
 
     def end_shuffle(self, counts: Counts, rest: Iterator[Receipt], wanted: float) -> None:
-        """Note what the budget has left, given the source's counts and the rest of a global shuffle's stream.
+        """Record the documents over the budget, given the source's counts and the rest of a global shuffle.
 
-        The shuffle works only as far as it is asked to, so this stops after `wanted` documents.
+        Each part of that rest costs a task, so this stops once it has found `wanted` documents.
         """
         found, parts = 0, chain(self._not_used_up, map(_PartSize.of, rest))
         for number, part in enumerate(parts, start=max(0, len(self._shuffled) - 1)):

@@ -61,9 +61,8 @@ def _lengths(manifest: Manifest, statistics: Statistics) -> Markup:
         at = int(np.searchsorted(np.cumsum(bins), fraction * bins.sum()))
         return count(min(statistics.longest, float(f"{round(2 ** ((at + 0.5) / BINS_IN_AN_OCTAVE)):.2g}")))
 
-    repeats = any(source["repeated_tokens"] for source in manifest.sources.values())
     caption = (
-        f"Every document{', repeats included' if repeats else ''}. "
+        f"Every document{', repeats included' if manifest.repeated_tokens else ''}. "
         f"The median is about {percentile(0.5)} tokens, "
         f"the 99th percentile about {percentile(0.99)}, and the longest has {statistics.longest:,}."
     )

@@ -7,7 +7,7 @@ import orjson
 
 from prep import storage
 from prep.errors import UserError
-from prep.loader.tokenizer import stored_tokenizer
+from prep.loader.tokenizer import stored_definition
 from prep.output.folder import OutputFolder
 from prep.output.manifest import Manifest
 from prep.resolve.sources import ResolvedSource
@@ -36,7 +36,7 @@ def warn_of_normalized_text(earlier: Sequence[UsedOutput], sources: Sequence[Res
         for output in source.shards.outputs if source.shards else ():
             key = UsedOutput(output.uri, output.manifest).tokenizer_key
             others = [each for each in earlier if each.holds_text or each.tokenizer_key != key]
-            if others and _may_normalize(stored_tokenizer(output.uri, output.manifest).definition):
+            if others and _may_normalize(stored_definition(output.uri, output.manifest)):
                 log.warning(
                     "after: %s is compared with the decoded text of %s, whose tokenizer normalizes text. "
                     "A document that it has changed can be used again. Set %s.path to the original text.",

@@ -33,8 +33,7 @@ def _template_in(uri: str, manifest: Manifest) -> StoredTemplate | None:
     files = ListedFiles(uri, manifest)
     for name in (CONFIG, SAVED_TOKENIZER):
         files[name].check_hash()
-    config = bytes(storage.read(files[CONFIG].uri))
-    return StoredTemplate.of(replace(stored_tokenizer(uri, manifest), files={CONFIG: config}))
+    return StoredTemplate.of(stored_tokenizer(uri, manifest))
 
 
 def comparing_messages(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:

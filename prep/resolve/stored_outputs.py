@@ -80,10 +80,6 @@ class SourceOutput:
         return hashlib.sha256(self.manifest.serialise()).hexdigest()
 
     @property
-    def source_names(self) -> list[str | None]:
-        return [*self.manifest.sources] or [None]
-
-    @property
     def is_split_by_rows(self) -> bool:
         rule = split_rule(self.manifest.recipe.split)
         return rule.divides_rows and rule.makes_validation
@@ -95,10 +91,7 @@ class SourceOutput:
         return Vocabulary(self.read(SAVED_TOKENIZER), about["id_limit"], frame)
 
     def read(self, name: str) -> bytes:
-        file = ListedFiles(self.uri, self.manifest)[name]
-        if hashlib.sha256(data := bytes(storage.read(file.uri))).hexdigest() != file.record.sha256:
-            raise file.damaged("it has been changed")
-        return data
+        return ListedFiles(self.uri, self.manifest)[name].read_checked()
 
 
 @dataclass(frozen=True)
@@ -211,7 +204,7 @@ def _prefixes(outputs: Sequence[SourceOutput]) -> list[dict[str | None, str]]:
     return [
         {
             name: numbers.get(output.sha256, "") + (f"{name}/" if name else "") if may_clash else ""
-            for name in output.source_names
+            for name in output.manifest.source_names
         }
         for output in outputs
     ]

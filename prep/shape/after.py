@@ -1,6 +1,6 @@
 """`after` as the driver sees it: a document that an earlier output holds is not used again.
 
-`earlier` reads those outputs, and `used_keys` has the tasks that compare. The driver holds no hashes, but for
+`earlier` reads those outputs, and `used_keys` has the tasks that compare. The only hashes on the driver are
 those of the few documents that were cut.
 """
 
@@ -21,16 +21,16 @@ from prep.formats.foreign import FOREIGN_FORMATS
 from prep.loader.files import ListedFiles
 from prep.loader.frames import FrameIds
 from prep.loader.originals import FROM_OUTPUT
-from prep.loader.tokenizer import stored_tokenizer
+from prep.loader.tokenizer import stored_definition
 from prep.parts.receipt import Receipt
 from prep.parts.volume import Usage
 from prep.parts.workspace import Workspace
 from prep.recipe import Recipe
 from prep.records import USED_BEFORE
 from prep.shape import used_keys
-from prep.shape.cut_conversations import cut_lengths
 from prep.shape.cut_documents import CutDocument
 from prep.shape.dedup import KEY_BYTES, corpus_filter, group_parts, task_count
+from prep.shape.document_ids import cut_lengths
 from prep.shape.earlier import TOKENIZER_FILES, KeyReader, UsedOutput
 from prep.shape.exchange import SUFFIX, Exchange, exchange_room
 from prep.shape.filtering import CorpusFilter, PartBatch, SourceParts
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 
 class UsedDocuments(CorpusFilter):
-    """Making one reads the earlier outputs."""
+    """The filter that drops what earlier outputs hold. Its constructor runs the tasks that read them."""
 
     def __init__(
         self,
@@ -61,7 +61,9 @@ class UsedDocuments(CorpusFilter):
         row_length: int | None,
     ) -> None:
         minhash = _minhash_of(recipe)
-        self._holders = [(number, name) for number, each in enumerate(outputs) for name in each.sources]
+        self._holders = [
+            (number, name) for number, each in enumerate(outputs) for name in each.manifest.source_names
+        ]
         self._used = SeenKeys("after", task_count(_key_count(outputs, recipe)))
         endings = sorted({*tokenizer.special_tokens.values(), *tokenizer.after})
         cuts = self._store_keys(work, outputs, minhash, endings, cut_lengths(recipe, row_length))
@@ -73,7 +75,7 @@ class UsedDocuments(CorpusFilter):
                 own = IdKeys(key, tokenizer.special_text == "control", cuts[key], are_stored=True)
                 if not lacks_the_jobs_holes(output, recipe):
                     continue
-            definition = stored_tokenizer(output.uri, output.manifest).definition
+            definition = stored_definition(output.uri, output.manifest)
             if (plan := prepare_engine(definition, engine)).reason:
                 log.warning(
                     "after: %s The reference engine, which is far slower, compares with it.", plan.reason
@@ -106,7 +108,7 @@ class UsedDocuments(CorpusFilter):
         for number, output in enumerate(outputs):
             files = ListedFiles(output.uri, replace(output.manifest, input={}))
             list(work.map("after", partial(_check_file, number, files), output.compared_files))
-            first_holder = self._holders.index((number, output.sources[0]))
+            first_holder = self._holders.index((number, output.manifest.source_names[0]))
             reader = KeyReader(output, first_holder, minhash, self._used.bucket_count, endings, lengths)
             exchange.scatter(reader, [(number, *task) for task in reader.tasks()])
         cuts = defaultdict(list)
@@ -183,8 +185,9 @@ def with_the_jobs_ids(
 
 
 def lacks_the_jobs_holes(output: UsedOutput, recipe: Recipe) -> bool:
-    """Whether it may hold a file whole that the job rearranges. Plain ids are then compared too."""
-    return bool(fim_entries(recipe)) and len(fim_entries(output.manifest.recipe)) < len(output.sources)
+    """Whether it may hold unchanged a file that this job's `fim` rearranges, so that the ids differ."""
+    manifest = output.manifest
+    return bool(fim_entries(recipe)) and len(fim_entries(manifest.recipe)) < len(manifest.source_names)
 
 
 def _control_settings(output: UsedOutput) -> list[bool]:

@@ -11,28 +11,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
 from prep.arrays import Flags, Int64s, flags, offsets_of
 from prep.loader.frames import FrameIds
+from prep.shape.document_ids import DocumentIds
 
 SHORTEST_DISTINCTIVE = 16
 """In tokens. This number decides stored bytes."""
 
 
 @dataclass(frozen=True)
-class DocumentIds:
-    """The ids of some documents, without their frames."""
-
-    tokens: NDArray[np.uint32]
-    lengths: Int64s
-
-
-@dataclass(frozen=True)
 class CutDocument:
     rank: int
-    """See `prep.shape.earlier.rank_of`."""
+    """See `prep.shape.used_ranks`."""
     offset: int
     length: int
     first_ids: list[int]

@@ -17,17 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from prep.arrays import (
-    Flags,
-    Int64s,
-    as_binary,
-    concat,
-    flags,
-    from_binary,
-    offsets_of,
-    one_array,
-    with_columns,
-)
+from prep.arrays import Int64s, concat, flags, one_array, with_columns
 from prep.filenames import SAVED_SENTENCEPIECE, SAVED_TOKENIZER
 from prep.fingerprint import fingerprint
 from prep.formats.text import TextFormat
@@ -37,10 +27,11 @@ from prep.loader.index import open_shard_index
 from prep.output.index import IS_CONVERSATION, index_names
 from prep.output.manifest import Json, Manifest
 from prep.parts.workspace import Workspace
-from prep.shape.cut_conversations import starts_of
-from prep.shape.cut_documents import CutDocument, DocumentIds
-from prep.shape.exchange import BUCKET, bucket_of
-from prep.shape.matches import KEYS, first_numbers
+from prep.shape.cut_documents import CutDocument
+from prep.shape.document_ids import DocumentIds
+from prep.shape.exchange import BUCKET
+from prep.shape.matches import KEYS, first_keys, with_buckets
+from prep.shape.used_ranks import NEAR, PIECE, SAME, rank_of
 from prep.transforms.hashes import BANDS, MinHash, hashes_of
 
 if TYPE_CHECKING:
@@ -51,40 +42,6 @@ TOKENS_IN_A_TASK, DOCUMENTS_IN_A_TASK = 1 << 25, 1 << 17
 TOKENIZER_FILES = SAVED_TOKENIZER, SAVED_SENTENCEPIECE
 CUT = "cut"
 """In the exchange, a row with this column describes a cut document in JSON, and is no key."""
-
-MATCHES = SAME, PIECE, NEAR = ("same", "cut", "near")
-_HOLDER_SHIFT, _MATCH_SHIFT = 44, 60
-ONLY_VALIDATED = 1 << 62
-NOT_USED = np.iinfo(np.int64).max
-
-
-def rank_of(in_train: Flags, match: str, holders: Int64s, documents: Int64s) -> Int64s:
-    """Pack what is known of a used document into one number. Of a new document's matches, the least counts.
-
-    So being trained on comes before being validated on, and the same text before a near copy. A holder is
-    one source of one earlier output.
-    """
-    use = np.where(in_train, 0, ONLY_VALIDATED) | MATCHES.index(match) << _MATCH_SHIFT
-    ranks: Int64s = use | holders << _HOLDER_SHIFT | documents
-    return ranks
-
-
-def describe_ranks(ranks: Int64s, holders: Sequence[tuple[int, str | None]]) -> pa.StringArray:
-    """Undo `rank_of`, and return JSON for the `detail` of dropped records."""
-
-    def opening(rank: int) -> bytes:
-        output, source = holders[rank % (1 << _MATCH_SHIFT) >> _HOLDER_SHIFT]
-        split, match = (
-            "val" if rank >= ONLY_VALIDATED else "train",
-            MATCHES[rank % ONLY_VALIDATED >> _MATCH_SHIFT],
-        )
-        known = {"output": output, "split": split, "match": match} | ({"source": source} if source else {})
-        return orjson.dumps(known | {"document": 0}).removesuffix(b"0}")
-
-    documents = ranks % (1 << _HOLDER_SHIFT)
-    kinds, which = np.unique(ranks - documents, return_inverse=True)
-    openings = pa.array(map(opening, kinds.tolist()), pa.string()).take(which)
-    return pc.binary_join_element_wise(openings, pa.array(documents).cast(pa.string()), "}", "")
 
 
 @dataclass(frozen=True)
@@ -101,10 +58,6 @@ class UsedOutput:
     @property
     def holds_text(self) -> bool:
         return isinstance(self.files.format(), TextFormat)
-
-    @property
-    def sources(self) -> list[str | None]:
-        return [*self.manifest.sources] or [None]
 
     @property
     def compared_files(self) -> list[str]:
@@ -125,38 +78,6 @@ class UsedOutput:
     @property
     def _tokenizer_files(self) -> list[str]:
         return [name for name in TOKENIZER_FILES if name in self.files.records]
-
-
-def hash_ids(documents: DocumentIds, tokenizer_key: str) -> NDArray[np.uint64]:
-    """Return two halves of a hash for each document. The same ids of another tokenizer give another."""
-    return hashes_of(as_binary(documents.tokens, offsets_of(documents.lengths)), int(tokenizer_key[:16], 16))
-
-
-def ids_in(documents: pa.LargeBinaryArray, dtype: str) -> DocumentIds:
-    tokens = from_binary(documents, np.dtype(dtype))
-    lengths = np.asarray(pc.binary_length(documents)) // tokens.itemsize
-    return DocumentIds(tokens.astype(np.uint32, copy=False), lengths)
-
-
-def without_endings(documents: DocumentIds, is_conversation: Flags, endings: Sequence[int]) -> DocumentIds:
-    """Take the special tokens off the end of each conversation, since a format may have added one there."""
-    if not len(open_ := np.flatnonzero(is_conversation & (documents.lengths > 0))):
-        return documents
-    tokens, lengths, starts = documents.tokens, documents.lengths.copy(), offsets_of(documents.lengths)
-    kept = np.ones(len(tokens), np.bool_)
-    while len(open_ := open_[np.isin(tokens[starts[open_] + lengths[open_] - 1], endings)]):
-        lengths[open_] -= 1
-        kept[starts[open_] + lengths[open_]] = False
-        open_ = open_[lengths[open_] > 0]
-    return DocumentIds(tokens[kept], lengths)
-
-
-def hashes_of_starts(
-    documents: DocumentIds, is_conversation: Flags, lengths: Sequence[int], endings: Sequence[int], key: str
-) -> Iterator[tuple[Int64s, NDArray[np.uint64]]]:
-    """Yield the numbers of conversations, and the hashes that they would have if cut at these lengths."""
-    for numbers, starts in starts_of(documents, is_conversation, lengths):
-        yield numbers, hash_ids(without_endings(starts, is_conversation[numbers], endings), key)
 
 
 def band_keys(bands: pa.ChunkedArray, numbers: Int64s) -> pa.Table:
@@ -202,13 +123,12 @@ class KeyReader:
         """The item is the output's place in `after`, which names the task's file, and one of the ranges."""
         task, cuts = item[1:], list[CutDocument]()
         found = self._keys_of_ids(self._scan, task, cuts) if self._scan else self._keys_of_text(task[0])
-        keys = concat([KEYS.empty_table(), *found])
-        keys = keys.filter(first_numbers(keys) == np.asarray(keys["number"]))
+        keys = first_keys(concat([KEYS.empty_table(), *found]))
         if self._scan and any(cut.is_distinctive for cut in cuts):
             cuts = _compared_with_others(cuts, self._whole_documents(self._scan, task))
         described = [orjson.dumps([self._output.tokenizer_key, cut]) for cut in cuts]
         rows = [
-            with_columns(keys, {BUCKET: bucket_of(np.asarray(keys["high"]), self._bucket_count)}),
+            with_buckets(keys, self._bucket_count),
             pa.table({CUT: pa.array(described, pa.binary()), BUCKET: np.zeros(len(cuts), np.uint32)}),
         ]
         return concat(rows)
@@ -229,11 +149,11 @@ class KeyReader:
             ids = scan.frame.strip(one_array(documents["ids"]), dtype, is_conversation)
             # Without an end token, a document that may have been cut may just as well be whole.
             may_be_whole = is_whole | (np.asarray(documents["document_offset"]) == 0) & (not scan.frame.after)
-            compared = without_endings(ids_in(ids, dtype), is_conversation, self._endings)
-            hashes = hash_ids(compared, output.tokenizer_key)
+            compared = DocumentIds.of(ids, dtype).without_endings(is_conversation, self._endings)
+            hashes = compared.hashes(output.tokenizer_key)
             yield self._hash_keys(hashes, documents).filter(may_be_whole)
-            for numbers, hashes in hashes_of_starts(
-                compared, is_conversation, self._cut_lengths, self._endings, output.tokenizer_key
+            for numbers, hashes in compared.hashes_if_cut(
+                is_conversation, self._cut_lengths, self._endings, output.tokenizer_key
             ):
                 yield self._hash_keys(hashes, documents.take(numbers))
             if decoder:
@@ -248,10 +168,8 @@ class KeyReader:
     def _whole_documents(self, scan: DocumentScan, task: tuple[int, int]) -> Iterator[DocumentIds]:
         dtype = self._output.manifest.dtype
         for documents in scan.read(*task):
-            yield ids_in(
-                scan.frame.strip(one_array(documents["ids"]).filter(flags(documents["is_whole"])), dtype),
-                dtype,
-            )
+            whole = one_array(documents["ids"]).filter(flags(documents["is_whole"]))
+            yield DocumentIds.of(scan.frame.strip(whole, dtype), dtype)
 
     def _keys_of_text(self, number: int) -> Iterator[pa.Table]:
         files = self._output.files
@@ -277,7 +195,7 @@ class KeyReader:
             yield band_keys(signed[BANDS], self._ranks(documents, NEAR))
 
     def _ranks(self, documents: pa.Table, match: str) -> Int64s:
-        sources = pc.index_in(documents["source"], pa.array(self._output.sources, pa.string()))
+        sources = pc.index_in(documents["source"], pa.array(self._output.manifest.source_names, pa.string()))
         holders = self._first_holder + np.asarray(sources, np.int64)
         return rank_of(flags(documents["in_train"]), match, holders, np.asarray(documents["document"]))
 

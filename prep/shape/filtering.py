@@ -29,7 +29,7 @@ class SourceParts:
     name: str | None
     files: Sequence[SourceFile]
     receipts: Callable[[], Generator[Receipt]]
-    """Takes up its stream where that was left."""
+    """Continues the source's stream after the last receipt that it has given."""
     rule: SplitRule
     tokens_wanted: Callable[[], float]
     """Estimates how many more tokens the budget will take."""
@@ -94,7 +94,7 @@ def filtered(work: Workspace, source: SourceParts, filters: Sequence[CorpusFilte
     read, kept, least = 1, 1, 0.0
     while True:
         wanted = source.tokens_wanted() * BATCH_MARGIN
-        # That all so far was dropped does not mean that all will be: an earlier phase used only the start.
+        # An earlier phase may have used only the start, so the share kept so far can be far too low.
         size = max(min(wanted * read / kept, wanted + read / 2), least)
         batch = PartBatch.read(source.receipts(), size)
         if batch.receipts:

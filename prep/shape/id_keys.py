@@ -13,8 +13,8 @@ from prep.loader.frames import FrameIds
 from prep.parts.part import Part
 from prep.parts.spans import Segments
 from prep.records import CONVERSATION, IDS, KEY_PREFIX, Records, is_kept
-from prep.shape.cut_documents import CutDocument, DocumentIds, pieces_in
-from prep.shape.earlier import hash_ids, ids_in, without_endings
+from prep.shape.cut_documents import CutDocument, pieces_in
+from prep.shape.document_ids import DocumentIds
 from prep.tokenizer.load import EnginePlan, load_engine
 from prep.tokenizer.spec import Definition
 from prep.transforms import Transform
@@ -37,7 +37,7 @@ class IdKeys:
         return [f"{prefix}:{name}" for name in ("high", "low", "pieces")]
 
     def added_to(self, records: pa.Table, ids: DocumentIds) -> pa.Table:
-        hashes = hash_ids(ids, self.tokenizer_key)
+        hashes = ids.hashes(self.tokenizer_key)
         columns = hashes[:, 0], hashes[:, 1], pieces_in(ids, self.cuts)
         return with_columns(records, dict(zip(self.names, columns, strict=True)))
 
@@ -54,12 +54,12 @@ def stored_ids(part: Part, frame: FrameIds, endings: Sequence[int], dtype: str) 
     lengths = np.maximum(0, part.lengths - np.where(is_conversation, 0, frame.size))
     starts = offsets_of(part.lengths)[:-1] + np.where(is_conversation | (lengths == 0), 0, len(frame.before))
     stored = part.read(Segments(records, records, records, lengths, starts, starts), IDS)[IDS]
-    return without_endings(ids_in(stored, dtype), is_conversation, endings)
+    return DocumentIds.of(stored, dtype).without_endings(is_conversation, endings)
 
 
 @dataclass(frozen=True)
 class OtherTokenizerKeys(Transform):
-    """Otherwise the encoders also run each text through that output's tokenizer."""
+    """If the earlier output has another tokenizer, the encoders also run each text through that one."""
 
     keys: IdKeys
     engine: EnginePlan

@@ -26,6 +26,7 @@ from prep.layout.splits import SplitRule
 from prep.parts.funnel import DEDUP, dropped_by
 from prep.parts.part import Part
 from prep.parts.receipt import Receipt
+from prep.parts.spans import START
 from prep.parts.workspace import Workspace
 from prep.records import DUPLICATE, NEAR_DUPLICATE, notes_of
 from prep.shape.exchange import BUCKET, FileRanges, bucket_of, gather, read_rows, write_rows
@@ -120,6 +121,15 @@ def first_numbers(keys: pa.Table) -> Int64s:
     return firsts
 
 
+def first_keys(keys: pa.Table) -> pa.Table:
+    """Of the keys with the same value, keep the one with the least number."""
+    return keys.filter(first_numbers(keys) == np.asarray(keys["number"]))
+
+
+def with_buckets(keys: pa.Table, bucket_count: int) -> pa.Table:
+    return with_columns(keys, {BUCKET: bucket_of(np.asarray(keys["high"]), bucket_count)})
+
+
 def _least_of_equal(high: NDArray[np.uint64], low: NDArray[np.uint64], numbers: Int64s) -> Int64s:
     values = pa.py_buffer(np.stack([high, low], axis=1))
     codes = pa.Array.from_buffers(pa.binary(16), len(numbers), [None, values]).dictionary_encode()
@@ -130,9 +140,7 @@ def _least_of_equal(high: NDArray[np.uint64], low: NDArray[np.uint64], numbers: 
 
 
 def distinct_keys(width: int, bucket_count: int, work: Workspace, group: Group) -> pa.Table:
-    keys = group.keys(work, width)
-    keys = keys.filter(first_numbers(keys) == np.asarray(keys["number"]))
-    return with_columns(keys, {BUCKET: bucket_of(np.asarray(keys["high"]), bucket_count)})
+    return with_buckets(first_keys(group.keys(work, width)), bucket_count)
 
 
 @dataclass(frozen=True)
@@ -149,7 +157,7 @@ class SeenKeys:
         write_rows(work, self.name(work, bucket), [keys])
 
     def files_of(self, bucket: int, of: int) -> range:
-        """Return the few that hold one of so many buckets. Both are ranges of values."""
+        """Return the files that hold a bucket's keys, now that there are `of` buckets. Each is a range."""
         return range(bucket * self.bucket_count // of, -(-(bucket + 1) * self.bucket_count // of))
 
     def read(self, work: Workspace, bucket: int, of: int) -> pa.Table:
@@ -202,7 +210,7 @@ def name_originals(
 def drop_copies(
     width: int, key: str, rule: SplitRule, work: Workspace, task: tuple[Group, FileRanges]
 ) -> list[Receipt]:
-    """Return the receipts of the group's parts. The driver knows their `home`, and ignores the one here."""
+    """Store a new table for each of the group's parts that has a copy, and return all their receipts."""
     group, partitions = task
 
     def store_tables() -> list[str]:
@@ -219,7 +227,11 @@ def drop_copies(
             part.store_with_table(work.scratch.part(names[at]), records)
         return names
 
-    names = work.save_once(work.name("drop", key, group), store_tables)
+    return receipts_of(work, rule, work.save_once(work.name("drop", key, group), store_tables))
+
+
+def receipts_of(work: Workspace, rule: SplitRule, names: Sequence[str]) -> list[Receipt]:
+    """Only the driver knows each part's `home`, so it ignores the one that is given here."""
     return list(map_ahead(lambda name: rule.receipt(name, work.records(name), "train"), names, PARTS_AT_ONCE))
 
 
@@ -262,8 +274,8 @@ def dropping(step: str, records: pa.Table, which: Int64s, verdicts: pa.Table) ->
         **{name: pc.coalesce(verdicts[name], records[name]) for name in ("reason", "detail")},
         **dropped_by(step, records, is_dropped),
     }
-    if "start" not in records.column_names:
-        columns["start"] = offsets_of(np.asarray(records["tokens"]))[:-1]
+    if START not in records.column_names:
+        columns[START] = offsets_of(np.asarray(records["tokens"]))[:-1]
     return with_columns(records, columns)
 
 

@@ -80,11 +80,11 @@ class ConcatPacker(Packer):
         kept: dict[ShardGroup, list[Span]] = {}
         leftovers: dict[str | None, Leftover] = defaultdict(Leftover)
         dropped = set[tuple[str | None, int]]()
-        for stream, spans in splits.items():
+        for group, spans in splits.items():
             rest, total = deque(spans), count_tokens(spans)
-            kept[stream] = take_tokens(rest, total - total % rows.length)
+            kept[group] = take_tokens(rest, total - total % rows.length)
             for source, document, tokens, is_repeat in _segments_of(work, rest):
-                leftovers[source].tokens[stream.split] += tokens
+                leftovers[source].tokens[group.split] += tokens
                 if is_repeat:
                     leftovers[source].repeated_tokens += tokens
                 else:

@@ -38,7 +38,7 @@ from prep.fingerprint import random_ranks
 from prep.layout.splits import SplitRule
 from prep.loader.frames import FrameIds
 from prep.output.manifest import FIM_HOLES
-from prep.parts.funnel import REPOSITORIES, STEP
+from prep.parts.funnel import REPOSITORIES, STEP, steps_of
 from prep.parts.part import AT, SIZE, Part, Reading
 from prep.parts.receipt import Receipt
 from prep.parts.spans import START, Span, count_tokens
@@ -277,9 +277,8 @@ def _with_later_files_joined(records: pa.Table, kept: Int64s, starts: Int64s) ->
     is_joined[np.delete(kept, starts)] = True
     text_bytes = np.zeros(len(records), np.int64)
     text_bytes[kept[starts]] = np.add.reduceat(np.asarray(records["text_bytes"])[kept], starts)
-    steps = records[STEP] if STEP in records.column_names else pa.scalar(None, pa.string())
     return {
         "reason": pc.if_else(is_joined, JOINED, records["reason"]),
         "text_bytes": text_bytes,
-        STEP: pc.if_else(is_joined, REPOSITORIES, steps),
+        STEP: pc.if_else(is_joined, REPOSITORIES, steps_of(records)),
     }

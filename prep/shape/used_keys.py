@@ -22,11 +22,20 @@ from prep.parts.funnel import AFTER
 from prep.parts.receipt import Receipt
 from prep.parts.workspace import Workspace
 from prep.records import USED_BEFORE
-from prep.shape.earlier import CUT, NOT_USED, ONLY_VALIDATED, band_keys, describe_ranks, hashes_of_starts
-from prep.shape.exchange import BUCKET, FileRanges, bucket_of, read_rows, write_rows
+from prep.shape.earlier import CUT, band_keys
+from prep.shape.exchange import BUCKET, FileRanges, read_rows, write_rows
 from prep.shape.id_keys import IdKeys, conversations_in, stored_ids
-from prep.shape.matches import KEYS, PARTS_AT_ONCE, Group, SeenKeys, dropping, first_numbers
-from prep.threads import map_ahead
+from prep.shape.matches import (
+    KEYS,
+    Group,
+    SeenKeys,
+    dropping,
+    first_keys,
+    first_numbers,
+    receipts_of,
+    with_buckets,
+)
+from prep.shape.used_ranks import NOT_USED, ONLY_VALIDATED, describe_ranks
 from prep.transforms.hashes import BANDS, HASH_HIGH, HASH_LOW
 
 _PIECE_MATCHES = pa.schema({"number": pa.int64(), "rank": pa.int64()})
@@ -39,7 +48,7 @@ def store_bucket(used: SeenKeys, work: Workspace, task: tuple[int, FileRanges]) 
     def store() -> list[str]:
         tables = partitions.read(work)
         keys = concat([KEYS.empty_table(), *(each.select(KEYS.names).drop_null() for each in tables)])
-        used.store(work, bucket, keys.filter(first_numbers(keys) == np.asarray(keys["number"])))
+        used.store(work, bucket, first_keys(keys))
         return [cut.decode() for each in tables for cut in each[CUT].drop_null().to_pylist()]
 
     return work.save_once(used.name(work, bucket), store)
@@ -79,7 +88,7 @@ class KeySender:
     bucket_count: int
 
     def __call__(self, work: Workspace, task: tuple[int, Group]) -> pa.Table:
-        """A key's number is its record's position here, and its group's number in the exchange."""
+        """The `number` of a stored key is its record's position. That of a sent key is its group's."""
         (number, group), comparison = task, self.comparison
         keys, pieces = [KEYS.empty_table()], [_PIECE_MATCHES.empty_table()]
         for at, part in enumerate(group.open(work, range(len(group.parts)))):
@@ -90,8 +99,8 @@ class KeySender:
                 ids = stored_ids(part, comparison.frame, comparison.endings, work.dtype)
                 records = comparison.own.added_to(records, ids)
                 lengths, key = comparison.cut_lengths, comparison.own.tokenizer_key
-                for numbers, hashes in hashes_of_starts(
-                    ids, conversations_in(part), lengths, comparison.endings, key
+                for numbers, hashes in ids.hashes_if_cut(
+                    conversations_in(part), lengths, comparison.endings, key
                 ):
                     keys.append(pa.table([hashes[:, 0], hashes[:, 1], group.positions[at] + numbers], KEYS))
             documents = records.take(kept)
@@ -99,10 +108,8 @@ class KeySender:
             pieces += self._piece_matches(documents, positions, group.first_rows[at])
         for name, tables in zip(stored_names(work, self.key, number), (keys, pieces), strict=True):
             write_rows(work, name, [concat(tables)])
-        sent = concat(keys)
-        sent = sent.filter(first_numbers(sent) == np.asarray(sent["number"]))
-        buckets = bucket_of(np.asarray(sent["high"]), self.bucket_count)
-        return with_columns(sent, {"number": np.full(len(sent), number), BUCKET: buckets})
+        sent = with_buckets(first_keys(concat(keys)), self.bucket_count)
+        return with_columns(sent, {"number": np.full(len(sent), number)})
 
     def _keys(self, documents: pa.Table, positions: Int64s) -> Iterator[pa.Table]:
         hashes = [each.names[:2] for each in self.comparison.by_ids]
@@ -143,7 +150,7 @@ class UsedDropper:
     head_records: float
 
     def __call__(self, work: Workspace, task: tuple[int, Group, list[bool], FileRanges]) -> list[Receipt]:
-        """The flags say which parts are of a validation input. The driver ignores the receipts' `home`."""
+        """The flags say which of the group's parts are of a validation input."""
         number, group, is_val_input, answers = task
 
         def store_tables() -> list[str]:
@@ -158,11 +165,7 @@ class UsedDropper:
                 part.store_with_table(work.scratch.part(names[at]), records)
             return names
 
-        names = work.save_once(work.name("drop", self.key, number), store_tables)
-        receipts = map_ahead(
-            lambda name: self.rule.receipt(name, work.records(name), "train"), names, PARTS_AT_ONCE
-        )
-        return list(receipts)
+        return receipts_of(work, self.rule, work.save_once(work.name("drop", self.key, number), store_tables))
 
     def _ranks(self, work: Workspace, number: int, group: Group, answers: FileRanges) -> Int64s:
         """Return the least rank that each of the group's records matches."""

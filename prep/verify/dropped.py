@@ -22,8 +22,7 @@ def check_dropped(files: ListedFiles, runner: Runner) -> Findings:
         findings.add(found)
         listed += counts
     counted = Reasons()
-    names: list[str | None] = [*manifest.sources]
-    for name in names or [None]:
+    for name in manifest.source_names:
         documents = manifest.sources[name]["documents"] if name else manifest.documents
         counted.update({(name, reason): times for reason, times in documents["dropped"].items()})
     for key in [] if findings.faults else counted | listed:

@@ -82,7 +82,7 @@ class FragmentBatch:
         self.documents: Int64s = np.asarray(rows["document"])
         self.document_offsets = np.asarray(rows["document_offset"]) + self.offsets - row_offsets
         """How many of its document's tokens come before each fragment."""
-        names = pa.array(source_names(manifest), pa.string())
+        names = pa.array(manifest.source_names, pa.string())
         self.sources = np.asarray(pc.index_in(rows["source"], names), np.int64)
 
     def locate(self, position: int) -> tuple[int, int]:
@@ -177,11 +177,6 @@ class FragmentBatch:
         return positions
 
 
-def source_names(manifest: Manifest) -> list[str | None]:
-    """List the sources in the order of their numbers. An output that is not a mixture has one, unnamed."""
-    return [*manifest.sources] or [None]
-
-
 def name_token(offset: int, document: int) -> str:
     return f"token {offset:,} (document {document:,})"
 
@@ -228,7 +223,7 @@ def checked_rows(
         for column, expected in {"shard": shard.name, "split": shard.record.split}.items():
             if others := set(pc.unique(rows[column]).to_pylist()) - {expected}:
                 raise file.damaged(f"it names the {column} {others.pop()}, not {expected}")
-        if others := set(pc.unique(rows["source"]).to_pylist()) - set(source_names(manifest)):
+        if others := set(pc.unique(rows["source"]).to_pylist()) - set(manifest.source_names):
             raise file.damaged(f"it names the source {others.pop()}, which the manifest does not")
         offsets, stops = np.asarray(rows["offset"]), _stops(rows)
         wrong = {

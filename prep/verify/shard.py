@@ -20,7 +20,7 @@ from prep.recipe import SplitName
 from prep.shape.packing import row_fill
 from prep.verify.canonical_mask import ExcusedPairs, ForbiddenPair, StoredMask
 from prep.verify.files import Findings, check_file, open_checked
-from prep.verify.fragments import FragmentBatch, Sample, fragment_batches, name_token, source_names
+from prep.verify.fragments import FragmentBatch, Sample, fragment_batches, name_token
 from prep.verify.loss_masks import with_loss_masks, wrong_loss_mask
 from prep.verify.text import indexed_documents, text_samples
 
@@ -141,7 +141,7 @@ class _ShardCheck:
         return self._results
 
     def _check_text(self, format_: TextFormat, index: ShardIndex) -> None:
-        index_file, sources = self._files[self._shard.index_name], source_names(self._manifest)
+        index_file, sources = self._files[self._shard.index_name], self._manifest.source_names
         with open_checked(self._files, self._shard.name) as file:
             for rows in indexed_documents(file, file.documents(format_), index_file, index, self._manifest):
                 self._results.samples += text_samples(rows, self._shard.sampled_offsets)

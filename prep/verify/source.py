@@ -3,68 +3,44 @@
 The job is rebuilt from the output's own files: the recipe, the tokenizer, and the input's URIs in `run.json`.
 """
 
-import codecs
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from prep import storage
 from prep.arrays import Flags, from_binary, one_array
 from prep.encode.conversations import ConversationRules
 from prep.encode.documents import DocumentEncoder
-from prep.errors import JobError, UserError
+from prep.errors import UserError
 from prep.filenames import RUN
 from prep.formats.foreign import FOREIGN_FORMATS
-from prep.loader.files import InputFile, InputFiles
 from prep.loader.foreign import ForeignShards
 from prep.loader.fork_safe import REQUESTS_AT_ONCE
 from prep.loader.frames import FrameIds
+from prep.loader.originals import InputFile, InputFiles
 from prep.loader.shard_sets import Vocabulary
 from prep.loader.tokenizer import stored_tokenizer
 from prep.output.manifest import Manifest
 from prep.output.stored_recipe import load_recipe
-from prep.recipe import SPLITS, Shuffle, Source
+from prep.recipe import SPLITS, Source
 from prep.records import LOSS_MASK
 from prep.runner import Runner
 from prep.shape.repositories import RepositoryLayout
 from prep.sources import readers
-from prep.sources.blocks import cut_blocks
-from prep.sources.files import Slice, SourceFile
-from prep.sources.records import Request
-from prep.sources.row_numbers import count_rows
-from prep.sources.selection import source_file
 from prep.threads import map_ahead
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.chat.origin import CONFIG
-from prep.transforms.classifier.scoring import Scorer
 from prep.transforms.pipeline import TransformPipeline
 from prep.transforms.user_transform import GIVEN_IN_PYTHON
 from prep.verify.files import Findings
 from prep.verify.fragments import ConversationSample, Sample, name_token
+from prep.verify.input_rows import LONGEST_TEXT_BYTES, UNREACHABLE, FetchedRows, Place, fetch_rows, find_again
 from prep.verify.loss_masks import difference
 
-LONGEST_TEXT_BYTES = 2 << 20
-"""The reference tokenizer needs a hundred times a document's size in memory, or more."""
-UNREACHABLE = (UserError, JobError, OSError)
-_Place = tuple[str, int]
-"""A record's file, which may be a member of an archive, and its row."""
 _ByFile = dict[InputFile, list[Sample]]
-
-
-@dataclass
-class _FetchedRows:
-    records: dict[_Place, pa.Table | None] = field(default_factory=dict)
-    """By place, after the transforms. None for a document that is too long."""
-    is_modified: bool = False
-    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,9 +61,6 @@ class SourceCheck:
         self._manifest, self._may_run_function = manifest, may_run_function
         self._inputs, self._findings = InputFiles(output_uri, manifest), Findings()
         self._tokenizer = stored_tokenizer(output_uri, manifest)
-        if manifest.has_loss_masks:  # The config holds the chat template.
-            config = bytes(storage.read(storage.join(output_uri, CONFIG)))
-            self._tokenizer = replace(self._tokenizer, files={CONFIG: config})
 
     def run(self, samples: Sequence[Sample], runner: Runner) -> Findings:
         compared, obstacles = set[tuple[str | None, int]](), list[str]()
@@ -118,11 +91,8 @@ class SourceCheck:
         if original is not None:
             about = self._inputs.originals[original]
             try:
-                recipe, commits, is_decoded = (
-                    load_recipe(about["recipe"]),
-                    about["commits"],
-                    about["is_decoded"],
-                )
+                recipe = load_recipe(about["recipe"])
+                commits, is_decoded = about["commits"], about["is_decoded"]
             except (KeyError, TypeError, AttributeError):
                 raise UserError(f"{RUN} does not say how the original input was read.") from None
             source = recipe.source
@@ -140,7 +110,7 @@ class SourceCheck:
         pipeline = self._pipeline(reading.source, reading.tokenizer)
         shared = pipeline.for_another_machine(), pipeline.local_scorer()  # So that threads share a model.
         wanted = [(file, {_place(sample) for sample in by_file[file]}) for file in by_file]
-        for file, fetched in zip(by_file, runner.map(_fetch, shared, wanted), strict=True):
+        for file, fetched in zip(by_file, runner.map(fetch_rows, shared, wanted), strict=True):
             for sample in by_file[file]:
                 yield sample, fetched.obstacle or self._compare(reading, pipeline, sample, file, fetched)
 
@@ -156,7 +126,7 @@ class SourceCheck:
             listed = [file for its_split, file in self._inputs.of_source(reading.name) if its_split == split]
             if not by_file.keys() & set(listed):
                 continue
-            found = list(map_ahead(lambda file: _find_again(file, reading.source), listed, REQUESTS_AT_ONCE))
+            found = list(map_ahead(lambda file: find_again(file, reading.source), listed, REQUESTS_AT_ONCE))
             shards = ForeignShards.find(found, vocabulary, reading.source.max_document_bytes)
             for file, now in zip(listed, found, strict=True):
                 for sample in by_file.get(file, ()):
@@ -166,10 +136,8 @@ class SourceCheck:
                         tokens = np.frombuffer(stored.table["ids"][0].as_py(), stored.dtype)
                         loss_mask = _loss_mask_in(stored.table, "loss_mask")
                         what = difference(sample, "", tokens, loss_mask, self._any_rules(None))
-                    yield (
-                        sample,
-                        what and self._differs(sample, file, now.entry.version != file.version, what),
-                    )
+                    is_modified = now.entry.version != file.version
+                    yield sample, what and self._differs(sample, file, is_modified, what)
 
     def _pipeline(self, source: Source, tokenizer: TokenizerSpec) -> TransformPipeline:
         if given := [name for name in source.user_code if name.startswith(GIVEN_IN_PYTHON)]:
@@ -198,9 +166,10 @@ class SourceCheck:
         pipeline: TransformPipeline,
         sample: Sample,
         file: InputFile,
-        fetched: _FetchedRows,
+        fetched: FetchedRows,
     ) -> str | None:
-        what: str | None = "it"
+        """Record any difference from the sample's record. Return the obstacle, if there is one."""
+        what: str | None = "it"  # What differs, as `difference` names it.
         if _place(sample) in fetched.records:
             if (record := fetched.records[_place(sample)]) is None:
                 return f"Documents over {LONGEST_TEXT_BYTES >> 20} MiB are skipped."
@@ -240,6 +209,7 @@ class SourceCheck:
         return [ConversationRules(cut_at=cut_at, end=end) for end in (None, *self._tokenizer.after[-1:])]
 
     def _differs(self, sample: Sample, file: InputFile, is_modified: bool, what: str) -> str | None:
+        """Blame the shard, unless the input has changed since. Then return that as the obstacle."""
         row = sample.row
         if is_modified:
             self._findings.warnings.append(f"{file.uri} has been modified, and no longer gives these tokens.")
@@ -253,95 +223,5 @@ def _loss_mask_in(record: pa.Table, name: str) -> Flags | None:
     return from_binary(one_array(record[name]), np.dtype(np.bool_)) if name in record.column_names else None
 
 
-def _place(sample: Sample) -> _Place:
+def _place(sample: Sample) -> Place:
     return sample.row["file"], sample.row["row"]
-
-
-def _fetch(
-    shared: tuple[TransformPipeline, Scorer | None], wanted: tuple[InputFile, set[_Place]]
-) -> _FetchedRows:
-    """Read and transform some rows of an input file."""
-    (pipeline, scorer), (recorded, places) = shared, wanted
-    try:
-        file, transform = _find_again(recorded, pipeline.source), pipeline.load(scorer=scorer)
-        fetched = _FetchedRows(is_modified=file.entry.version != recorded.version)
-        read = _read_members if file.format == "archive" else _read_rows
-        for place, record in read(file, places, pipeline.request):
-            record = transform(record)
-            fetched.records[place] = record if record["text"].nbytes <= LONGEST_TEXT_BYTES else None
-    except UNREACHABLE as error:
-        return _FetchedRows(obstacle=f"The source cannot be reached: {error}")
-    return fetched
-
-
-def _find_again(recorded: InputFile, source: Source) -> SourceFile:
-    """Return an input file as it is now. Raise if it is gone or has another size."""
-    file = None
-    if recorded.format == "datasets":
-        from prep.sources.hub import dataset_files  # The Hub's client is slow to import.
-
-        file = next((file for file in dataset_files(source)[0] if file.name == recorded.name), None)
-    elif entry := storage.stat(recorded.uri):
-        if not recorded.size:  # The job did not ask for the size of this file of a crawl's list.
-            recorded, entry = replace(recorded, size=entry.size), replace(entry, version=recorded.version)
-        file = replace(
-            source_file(entry, recorded.name, recorded.format), limit=recorded.limit, exclude=recorded.exclude
-        )
-    if not file:
-        raise UserError(f"{recorded.uri} is not there.")
-    if file.entry.size != recorded.size:
-        raise UserError(f"{recorded.uri} had {recorded.size:,} bytes, and has {file.entry.size:,}.")
-    return replace(file, encoding=codecs.lookup(source.encoding).name, records_key=source.field)
-
-
-def _read_members(
-    file: SourceFile, places: set[_Place], request: Request
-) -> Iterator[tuple[_Place, pa.Table]]:
-    """Like `_read_rows`, for an archive. It can only be read from its start."""
-    missing = set(places)
-    for batch in readers.read(Slice.whole(file), request):
-        names = batch.records["file"][:1].to_pylist()
-        for place in [place for place in missing if place[0] in names]:
-            if len(record := batch.records.filter(pc.field("row") == place[1])):
-                missing.remove(place)
-                yield place, record
-        if not missing:
-            return
-
-
-def _read_rows(file: SourceFile, places: set[_Place], request: Request) -> Iterator[tuple[_Place, pa.Table]]:
-    """Yield each of these rows that the file has, with a table of that one record."""
-    rows = sorted(row for _, row in places)
-    for piece, first_row, wanted in _slices_with(file, rows, request.source):
-        with closing(readers.read(piece, request)) as batches:  # type: ignore[type-var]
-            for batch in batches:
-                numbers = pc.add(batch.records["row"], first_row)
-                for at in pc.indices_nonzero(pc.is_in(numbers, pa.array(wanted))).to_pylist():
-                    yield (file.name, numbers[at].as_py()), batch.records.take([at])
-                if first_row + batch.next_row > wanted[-1]:
-                    break
-
-
-def _slices_with(file: SourceFile, rows: list[int], source: Source) -> Iterator[tuple[Slice, int, list[int]]]:
-    """Yield the smallest slices that hold the rows: each with an offset for its row numbers, and its rows."""
-    reader = readers.READERS[file.format]
-    pieces = [block.slices[0] for block in cut_blocks([file], source.block_bytes, Shuffle("none", 0))]
-    if len(pieces) > 1 and (find_rows := reader.find_rows):
-        # Find the first byte of each row's group. A slice of that one byte reads just the group.
-        every_byte, starts = range(file.stored_size), defaultdict(list)
-        with file.explain_read_errors():
-            for row in rows:
-                start = bisect_right(every_byte, row, key=lambda at: find_rows(Slice(file, 0, at + 1)).stop)
-                starts[start].append(row)
-        yield from ((Slice(file, start, start + 1), 0, wanted) for start, wanted in starts.items())
-    elif len(pieces) > 1 and reader.count_rows and reader.entry == "anywhere":
-        first_row = 0
-        for piece in pieces:
-            if first_row > rows[-1]:
-                return
-            next_row = first_row + count_rows(source, piece)[1]
-            if wanted := [row for row in rows if first_row <= row < next_row]:
-                yield piece, first_row, wanted
-            first_row = next_row
-    else:
-        yield Slice.whole(file), 0, rows

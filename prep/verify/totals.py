@@ -16,10 +16,11 @@ from prep.output.index import index_names
 from prep.output.manifest import Json, Manifest
 from prep.output.names import ShardNames
 from prep.recipe import SPLITS
+from prep.records import PARTIAL_ROW
 from prep.shape.packing import PACKERS, row_fill
 from prep.verify.canonical_mask import ForbiddenPair, StoredMask
 from prep.verify.files import Findings
-from prep.verify.fragments import name_token, source_names
+from prep.verify.fragments import name_token
 from prep.verify.shard import IndexTotals, ShardResults, Verification
 
 CUT = ["source", "document", "cut"]
@@ -112,7 +113,7 @@ class _CutDocuments:
             if not (in_any_split or (is_train and recipe.budget.train_tokens)):
                 continue
             candidates = (sources == source) & (splits == split)
-            if split == "val" or not _is_repeated(manifest, source):
+            if split == "val" or not manifest.repeats(manifest.source_names[source]):
                 candidates &= documents == totals.highest_document
             elif not PACKERS[recipe.pack.mode].leaves_room:
                 candidates &= documents == totals.last_fragment[-1]
@@ -145,14 +146,9 @@ def _without(ends: pa.Table, rows: list[int]) -> pa.Table:
     return ends.filter(~np.isin(np.arange(len(ends)), rows))
 
 
-def _is_repeated(manifest: Manifest, source: int) -> bool:
-    name = source_names(manifest)[source]
-    return name is not None and manifest.sources[name]["repeated_tokens"] > 0
-
-
 def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_starts: Int64s) -> Iterator[str]:
     all_kept = 0
-    for source, name in enumerate(source_names(manifest)):
+    for source, name in enumerate(manifest.source_names):
         by_split: dict[str, IndexTotals] = {s: results.totals.get((source, s), IndexTotals()) for s in SPLITS}
         whole = sum(by_split.values(), IndexTotals())
         documents, of = manifest.documents, ""
@@ -166,10 +162,10 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
         kept, numbered, starts = documents["kept"], whole.highest_document + 1, whole.document_starts
         all_kept += kept
         # Documents are numbered from 0 with no gap, even with repeats, except for those of a partial row.
-        if not kept <= numbered <= kept + documents["dropped"].get("partial_row", 0):
+        if not kept <= numbered <= kept + documents["dropped"].get(PARTIAL_ROW, 0):
             yield f"it counts {kept:,} kept documents{of}, and the index {numbered:,}"
         lost_starts = int((sources_of_lost_starts == source).sum())
-        if kept > starts + lost_starts or (kept < starts and not _is_repeated(manifest, source)):
+        if kept > starts + lost_starts or (kept < starts and not manifest.repeats(name)):
             yield f"it counts {kept:,} kept documents{of}, and the index {starts:,}"
     read, kept, dropped = (manifest.documents[key] for key in ("read", "kept", "dropped"))
     if kept != all_kept:
@@ -181,7 +177,7 @@ def _wrong_counts(manifest: Manifest, results: ShardResults, sources_of_lost_sta
 def _wrong_trained_tokens(manifest: Manifest, results: ShardResults) -> Iterator[str]:
     if manifest.trained_tokens is None:
         return
-    names = source_names(manifest)
+    names = manifest.source_names
     stated = {None: manifest.trained_tokens} | {
         name: source["trained_tokens"] for name, source in manifest.sources.items()
     }

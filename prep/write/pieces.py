@@ -74,10 +74,10 @@ def fetch_pieces(work: Workspace, shard: Shard, wanted: Sequence[str]) -> Iterat
 
 
 def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: int) -> pa.Table:
-    is_mixed = "source" in records.column_names
     if PADDING in segments.document:
         segments = segments[segments.document != PADDING]
-    origin = rows_at(records.select(["file", "row", "id", *["source"] * is_mixed]), segments.record)
+    names = [name for name in ("file", "row", "id", "source") if name in records.column_names]
+    origin = rows_at(records.select(names), segments.record)
     columns = [
         pa.repeat(shard.split, len(origin)),
         pa.repeat(shard.name, len(origin)),
@@ -88,7 +88,7 @@ def index_rows(shard: Shard, segments: Segments, records: pa.Table, first_row: i
         origin["file"],
         pc.add(origin["row"], first_row),
         origin["id"],
-        origin["source"] if is_mixed else pa.nulls(len(origin)),
+        origin["source"] if "source" in names else pa.nulls(len(origin)),
     ]
     rows = pa.table(columns, SCHEMA.names).cast(SCHEMA)
     if CONVERSATION in records.column_names:

@@ -10,7 +10,7 @@ import pyarrow.csv
 import pytest
 
 from prep.sources import readers
-from prep.verify import source as source_check
+from prep.verify import input_rows
 from tests.support.forgery import assert_faults, faults, forge_rows, forge_tokens
 from tests.support.jobs import prepare, prose, shardmill, write_jsonl, write_parquet
 
@@ -83,7 +83,7 @@ def test_what_keeps_the_source_from_being_compared_is_said(tmp_path, monkeypatch
     os.utime(source, (0, 0))
     assert "2 of 2 sampled" in told(output, ALL)
     with monkeypatch.context() as patch:
-        patch.setattr(source_check, "LONGEST_TEXT_BYTES", 99)
+        patch.setattr(input_rows, "LONGEST_TEXT_BYTES", 99)
         assert "1 of 2 sampled documents read and encoded again. Documents over" in told(output, ALL)
     source.write_text(source.read_text().replace("One", "Uno"))
     assert f"Warning: {source} has been modified" in told(output, ALL)
