@@ -17,7 +17,7 @@ from prep.output.folder import OutputFolder, outputs_among
 from prep.parts.receipt import Counts
 from prep.recipe import Budget, Count, Execution, Recipe, TokenizerSettings
 from prep.resolve.checks import NO_INPUT, check_recipe
-from prep.resolve.shard_tokenizer import with_tokenizer
+from prep.resolve.shard_tokenizer import as_plain_text, with_tokenizer
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
 from prep.threads import map_ahead
 from prep.tokenizer.engine import Engine
@@ -25,7 +25,6 @@ from prep.tokenizer.load import EnginePlan, load_engine, prepare_engine
 from prep.tokenizer.origin.tokenizer_json import TokenizerJson
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.built_in import BuiltInEntry
 
 KERNEL_FROM_BYTES = 8e6
 """The reference encodes a smaller sample in less time than it takes to compile the kernel."""
@@ -115,7 +114,7 @@ def _resolve_sources(recipe: Recipe) -> list[ResolvedSource]:
     )
     check_recipe(plain)
     sources = resolve_sources(plain, outputs_among, lambda folder: OutputFolder(folder).as_input())
-    return [_as_plain_text(_opened(source, recipe.tokenizer)) for source in sources]
+    return [as_plain_text(_opened(source, recipe.tokenizer)) for source in sources]
 
 
 def _opened(source: ResolvedSource, settings: TokenizerSettings) -> ResolvedSource:
@@ -125,17 +124,6 @@ def _opened(source: ResolvedSource, settings: TokenizerSettings) -> ResolvedSour
     if source.settings.tokenizer:
         settings = TokenizerSettings(source.settings.tokenizer, frame=settings.frame)
     return with_tokenizer(source, settings, resolve_tokenizer(settings))
-
-
-def _as_plain_text(source: ResolvedSource) -> ResolvedSource:
-    """Leave out what depends on a tokenizer: `fim`, and the template around a conversation's messages."""
-    transforms = source.pipeline.transforms
-    if source.settings.is_chat:
-        from prep.transforms.chat.placement import without_template  # It loads Jinja.
-
-        transforms = without_template(transforms)
-    kept = (each for each in transforms if not isinstance(each, BuiltInEntry) or each.settings.kind != "fim")
-    return replace(source, pipeline=replace(source.pipeline, transforms=tuple(kept)))
 
 
 def _resolve_tokenizer(name: str, settings: TokenizerSettings) -> TokenizerSpec:

@@ -64,6 +64,7 @@ class SourceEstimate:
 @dataclass(frozen=True)
 class Estimate:
     sample: Counts
+    bytes_per_token: float | None
     input_tokens: float
     """Infinite where the input's size is not known."""
     tokens: dict[SplitName, float]
@@ -154,10 +155,11 @@ def estimate(job: Job) -> Estimate:
     old = Manifest.find(job.output.uri)
     return Estimate(
         _counts(everything),
+        _text_bytes_per_token(job, _counts(everything)),
         input_tokens,
         tokens,
         shards,
-        shard_bytes=total * _bytes_per_token(job, everything),
+        shard_bytes=total * _stored_bytes_per_token(job, everything),
         dropped_bytes=dropped_bytes,
         mask_bytes=mask_bytes,
         scratch_bytes=scratch.total(sum(shards.values())) + mask_bytes,
@@ -202,10 +204,16 @@ def _source_estimate(
         round(used),
         None,
         _ratio(routed["train"], available - routed["val"]),
-        _ratio(counts.text_bytes, counts.tokens),
+        _text_bytes_per_token(job, counts),
         counts.funnel.rows(source.pipeline.step_names, tracer.take_seconds()),
         dict(excerpts),
     )
+
+
+def _text_bytes_per_token(job: Job, sample: Counts) -> float | None:
+    """Without the frames, as in the manifest."""
+    frame = len(job.tokenizer.before) + len(job.tokenizer.after)
+    return _ratio(sample.text_bytes, sample.tokens - frame * (sample.documents - sample.conversations))
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -216,7 +224,7 @@ def _counts(sample: list[EncodedRecords]) -> Counts:
     return Counts.sum(Counts.of(each.records) for each in sample)
 
 
-def _bytes_per_token(job: Job, sample: list[EncodedRecords]) -> float:
+def _stored_bytes_per_token(job: Job, sample: list[EncodedRecords]) -> float:
     """A format that compresses is measured, by writing the sample in it."""
     shard_format, tokens = format_of(job.recipe.output), _counts(sample).tokens
     if shard_format.stores_plain_tokens or not tokens:

@@ -5,6 +5,7 @@ So on one machine Ray is quicker if the job has enough Python code to run, and e
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ from prep.numerals import plural
 from prep.recipe import Count, Execution
 from prep.resolve.sources import ResolvedSource
 from prep.resolve.step import Job
+from prep.train.sample import PILOT_BYTES, shares_of_sample
 
 SECONDS_TO_START_RAY = 6
 LONG_JOB_SECONDS = 50 * SECONDS_TO_START_RAY
@@ -79,12 +81,23 @@ def _wants_a_gpu(job: Job) -> bool:
 
 def _repays_rays_start(job: Job, threads: int) -> bool:
     on_ray = on_threads = 0.0
-    for source in job.inputs:
-        pace, cores = _pace_of(source), max(1, min(threads, len(source.blocks)))
-        seconds = pace.seconds * _text_bytes(source) / 1e9
+    for source, pace, text_bytes in _work(job):
+        cores, seconds = max(1, min(threads, len(source.blocks))), pace.seconds * text_bytes / 1e9
         on_ray += seconds / cores
         on_threads += seconds * max(1 / cores, pace.in_python)
     return on_ray > LONG_JOB_SECONDS or on_threads > on_ray + SECONDS_TO_START_RAY
+
+
+def _work(job: Job) -> Iterator[tuple[ResolvedSource, Pace, float]]:
+    """Yield each pass over a source, with the bytes of text that it takes."""
+    for source in job.sources:
+        budget = source.budget.tokens or source.budget.train_tokens
+        most = BYTES_IN_A_TOKEN * budget if budget and source.may_stop_early else math.inf
+        yield source, _pace_of(source), min(_text_bytes(source), most)
+    if training := job.training:
+        shares = shares_of_sample(training, list(map(_text_bytes, training.sources)))
+        for source, share in zip(training.sources, shares, strict=True):
+            yield source, _pace_of(source), min(_text_bytes(source), PILOT_BYTES + share)
 
 
 def _pace_of(source: ResolvedSource) -> Pace:
@@ -95,10 +108,9 @@ def _pace_of(source: ResolvedSource) -> Pace:
 
 
 def _text_bytes(source: ResolvedSource) -> float:
-    """Guess from the files' sizes how much text the job reads."""
+    """Guess from the files' sizes how much text the source has."""
     stored = 0.0
     for file in source.input.files:
         is_compressed = file.compression or file.format in ("parquet", "archive")
         stored += math.inf if file.dataset else file.stored_size * (COMPRESSION_RATIO if is_compressed else 1)
-    budget = source.budget.tokens or source.budget.train_tokens
-    return min(stored, BYTES_IN_A_TOKEN * budget) if budget and source.may_stop_early else stored
+    return stored

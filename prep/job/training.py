@@ -59,7 +59,7 @@ def estimate_training(job: Job, training: Training) -> tuple[Job, list[TrainingS
             warnings.append(f"No text of the sample is kept. Check the input and {source.key}.filter.")
     if job.sources:
         merges = merges_of(counter.counts(), training.settings)
-        job = replace(job, tokenizer=with_merges(merges, training.settings, job.recipe.tokenizer))
+        job = job.with_trained(with_merges(merges, training.settings, job.recipe.tokenizer))
         warnings.append(
             "The tokens are counted with a tokenizer that was trained on this small sample alone."
         )

@@ -11,7 +11,7 @@ from functools import cached_property, reduce
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
 from prep.recipe import Execution, Recipe, Shuffle, TrainTokenizer
-from prep.resolve.shard_tokenizer import with_tokenizer
+from prep.resolve.shard_tokenizer import as_plain_text, told_of_tokenizer, with_tokenizer
 from prep.resolve.sources import ResolvedSource
 from prep.schema import key_types
 from prep.sources.blocks import cut_blocks
@@ -27,7 +27,7 @@ GROUPS_FOR_SHARDS = ("shuffle", "dedup", "split", "budget", "pack", "output", "u
 class Training:
     settings: TrainTokenizer
     sources: Sequence[ResolvedSource]
-    """With only their blocks of train, in the order of the files."""
+    """As plain text, and with only their blocks of train, in the order of the files."""
     weights: Sequence[float]
     special_tokens: tuple[str, ...]
     """With those that `tokenizer.add_tokens` adds."""
@@ -35,16 +35,16 @@ class Training:
     """Whether their text in a document becomes the token. A template's own always does."""
 
     @classmethod
-    def of(cls, recipe: Recipe, sources: Sequence[ResolvedSource], special: tuple[str, ...]) -> "Training":
+    def of(cls, recipe: Recipe, sources: Sequence[ResolvedSource], stand_in: TokenizerSpec) -> "Training":
         def for_training(source: ResolvedSource) -> ResolvedSource:
             files = [file for file in source.input.files if file.split == "train"]
-            return replace(source, blocks=cut_blocks(files, source.settings.block_bytes, Shuffle()))
+            blocks = cut_blocks(files, source.settings.block_bytes, Shuffle())
+            return told_of_tokenizer(replace(as_plain_text(source), blocks=blocks), stand_in)
 
         weights = [each.weight for each in recipe.mixture if each.weight] or [1.0]
         trained = [for_training(source) for source in sources if source.trains]
-        return cls(
-            recipe.train_tokenizer, trained, weights, special, recipe.tokenizer.special_text == "control"
-        )
+        special, cuts = tuple(stand_in.special_tokens), recipe.tokenizer.special_text == "control"
+        return cls(recipe.train_tokenizer, trained, weights, special, cuts)
 
     @cached_property
     def key(self) -> str:
@@ -73,7 +73,7 @@ def with_stand_in(
     stand_in = with_merges([], recipe.train_tokenizer, recipe.tokenizer)
     opened = [with_tokenizer(source, recipe.tokenizer, stand_in) for source in sources]
     for source in opened:
-        if source.has_conversations:
+        if source.shards and source.shards.has_loss_masks:
             raise UserError(
                 f"{source.key} holds conversations as tokens, which belong to their own tokenizer. To train "
                 "on them, give their messages' text instead."
@@ -89,6 +89,8 @@ def training_conflicts(recipe: Recipe) -> Iterator[str]:
                 yield f"train_tokenizer.{key} needs train_tokenizer.kind=bpe. Set that, or remove it."
         if is_trained and not training.sample_bytes:
             yield "forgebpe holds its text in memory, so it needs train_tokenizer.sample_bytes. Set that."
+        if is_trained and recipe.source.is_chat:
+            yield "A forgebpe tokenizer has no chat template. Set tokenizer.name to your model."
         if is_trained and recipe.mixture:
             yield (
                 "A forgebpe tokenizer is trained on one source, not a mixture. Train it first, and set "
@@ -102,21 +104,25 @@ def training_conflicts(recipe: Recipe) -> Iterator[str]:
         )
     if recipe.tokenizer.revision:
         yield "tokenizer.revision is for a Hub id, and this job trains its tokenizer. Set it to null."
-    for name, source in recipe.sources.items():
-        if source.is_chat:
-            yield (
-                f"{_group(name)} holds conversations, and a tokenizer that the job trains has no chat "
-                "template. To train on them, replace chat with a transform that returns the messages' text."
-            )
+    for source in () if training.only else recipe.sources.values():
+        for each in source.transforms:
+            if each.kind == "chat" and not each.options.get("template"):
+                yield (
+                    f"A tokenizer that the job trains has no chat template. Set {each.key}.template to a "
+                    "Jinja file, and list its tokens in train_tokenizer.special_tokens."
+                )
     if training.only and (unused := list(_keys_for_shards(recipe))):
-        curated = (
-            " To train without duplicates, first write the corpus with output.format=text_parquet, and "
-            "train on that."
-        )
+        advice = "train_tokenizer.sample_bytes limits the text that is counted."
+        if "dedup.mode" in unused:
+            advice = (
+                "To count duplicates too, set dedup.mode=none. To leave them out, first write the corpus "
+                "with output.format=text_parquet, and train on that."
+            )
+        elif "after" in unused:
+            advice = "To leave documents out, first write the corpus with output.format=text_parquet."
         yield (
             f"This job only trains a tokenizer, so {', '.join(unused)} would do nothing. Leave that to the "
-            "job that tokenizes. train_tokenizer.sample_bytes limits the text that is counted."
-            + (curated if {"dedup.mode", "after"} & {*unused} else "")
+            f"job that tokenizes. {advice}"
         )
 
 
@@ -154,6 +160,8 @@ def _group(name: str | None) -> str:
 def training_notices(recipe: Recipe) -> Iterator[str]:
     """Say which settings decide the shards' text, but not the text that the tokenizer is trained on."""
     sources = recipe.sources.values()
+    if any(source.is_chat for source in sources):
+        yield "The tokenizer is trained on what the messages say, without a chat template around them."
     if recipe.train_tokenizer.only:
         if any(source.is_code for source in sources):
             yield "fim rearranges tokens, so it changes nothing here: the files are counted as they are."

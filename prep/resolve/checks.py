@@ -133,8 +133,6 @@ def _conflicts(recipe: Recipe) -> Iterator[str]:
     only_builds_a_mask = recipe.mask.enabled and recipe.tokenizer.name and not recipe.source.val_path
     if not recipe.sources and not only_builds_a_mask:
         yield NO_INPUT
-    if not recipe.tokenizer.name and recipe.source.is_chat:
-        yield "A tokenizer that the job trains has no chat template. Set tokenizer.name to your model."
     rule = split_rule(split)
     for key in ("fraction", "column"):
         if getattr(split, key) and key not in rule.keys:

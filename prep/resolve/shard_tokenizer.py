@@ -20,6 +20,7 @@ from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.stored_outputs import SourceOutput
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
+from prep.transforms.built_in import BuiltInEntry
 
 _FOLDER = "tokenizer"
 _FORGEBPE_MODEL = re.compile(r"tok\d+\.model")
@@ -158,3 +159,19 @@ def _model(config: Json, added: set[str]) -> tuple[object, object]:
     if isinstance(vocabulary, dict):
         vocabulary = {name: id_ for name, id_ in vocabulary.items() if name not in added}
     return vocabulary, [each if isinstance(each, str) else " ".join(each) for each in merges]
+
+
+def told_of_tokenizer(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:
+    with naming_source(source.name):
+        return replace(source, pipeline=source.pipeline.with_tokenizer(tokenizer))
+
+
+def as_plain_text(source: ResolvedSource) -> ResolvedSource:
+    """Leave out what depends on a tokenizer: `fim`, and the template around a conversation's messages."""
+    transforms = source.pipeline.transforms
+    if source.settings.is_chat:
+        from prep.transforms.chat.placement import without_template  # It loads Jinja.
+
+        transforms = without_template(transforms)
+    kept = (each for each in transforms if not isinstance(each, BuiltInEntry) or each.settings.kind != "fim")
+    return replace(source, pipeline=replace(source.pipeline, transforms=tuple(kept)))

@@ -37,8 +37,8 @@ from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
 from prep.resolve.identity import Identity
 from prep.resolve.loss_masks import check_loss_masks, for_minhash, with_olmos_names
-from prep.resolve.shard_tokenizer import tokenizer_for, with_tokenizer
-from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
+from prep.resolve.shard_tokenizer import tokenizer_for, told_of_tokenizer, with_tokenizer
+from prep.resolve.sources import ResolvedSource, resolve_sources
 from prep.shape.after import UsedDocuments, lacks_the_jobs_holes, with_the_jobs_ids
 from prep.shape.dedup import corpus_filter
 from prep.shape.earlier import UsedOutput
@@ -47,6 +47,7 @@ from prep.sources.outputs import FoundOutput
 from prep.tokenizer.load import EnginePlan, prepare_engine
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
+from prep.transforms.chat.origin import with_chat_template
 from prep.transforms.classifier.store import is_in_store, locate_scores
 from prep.transforms.hashes import TextHash
 
@@ -146,6 +147,10 @@ class Job:
             work, self.earlier, self.recipe, self.tokenizer, self.execution.engine, self.row_length
         )
 
+    def with_trained(self, tokenizer: TokenizerSpec) -> "Job":
+        """Replace the stand-in, and keep the chat template that it was given."""
+        return replace(self, tokenizer=with_chat_template(tokenizer, (each.settings for each in self.inputs)))
+
     def with_signatures(self, more: Sequence[Transform]) -> "Job":
         return replace(self, sources=[source.with_signatures(more) for source in self.sources])
 
@@ -195,26 +200,15 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
 
     earlier = resolve_earlier(recipe.after, output.uri)
     sources = resolve_sources(recipe, find_outputs, find_shards)
-    trains_bpe, trained_on = recipe.train_tokenizer.kind == "bpe", None
-    if trains_bpe:
-        sources, tokenizer = with_stand_in(recipe, sources)
-    elif recipe.tokenizer.name is None:
-        from prep.resolve.training import trained_tokenizer  # It loads the compiler.
-
-        tokenizer, trained_on = trained_tokenizer(recipe, sources[0], output.uri)
-    else:
-        settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
-        recipe = replace(recipe, tokenizer=settings)
-        sources = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    recipe, sources, tokenizer, trained_on = _choose_tokenizer(recipe, sources, output.uri)
     if any(source.settings.is_chat for source in sources):
         from prep.resolve.chat import resolve_chat  # It loads Jinja.
 
         sources, tokenizer = resolve_chat(sources, tokenizer)
-    only_trains = recipe.train_tokenizer.only  # Its tokenizer then needs no tokens for `fim`.
-    sources = [
-        each if only_trains and each.settings.is_code else _told_of_tokenizer(each, tokenizer)
-        for each in sources
-    ]
+    training = Training.of(recipe, sources, tokenizer) if recipe.train_tokenizer.kind == "bpe" else None
+    # A job that only trains makes no shards, so the checks below have no source to look at.
+    only_counted, sources = (sources, []) if recipe.train_tokenizer.only else ([], sources)
+    sources = [told_of_tokenizer(each, tokenizer) for each in sources]
     if has_loss_masks := any(source.has_conversations for source in sources):
         check_loss_masks(recipe, sources, tokenizer, earlier)
         recipe = with_olmos_names(recipe)
@@ -243,30 +237,41 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
                 f"{source.key} cuts conversations that are too long, but nothing limits their length. "
                 f"Set {source.key}.filter.max_tokens."
             )
-    for notice in training_notices(recipe) if trains_bpe else ():
+    for notice in training_notices(recipe) if training else ():
         log.info(notice)
+    inputs = sources or only_counted
     return Job(
         recipe,
         execution,
-        [] if only_trains else sources,
+        sources,
         tokenizer,
         dtype,
         row_length,
         mask_size,
-        Identity.of(recipe, sources, tokenizer, trained_on, earlier),
+        Identity.of(recipe, inputs, tokenizer, trained_on, earlier),
         output,
         Lease.new(output.uri),
         scratch,
         scores_uri,
         earlier,
-        sources,
-        Training.of(recipe, sources, tuple(tokenizer.special_tokens)) if trains_bpe else None,
+        inputs,
+        training,
     )
 
 
-def _told_of_tokenizer(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:
-    with naming_source(source.name):
-        return replace(source, pipeline=source.pipeline.with_tokenizer(tokenizer))
+def _choose_tokenizer(
+    recipe: Recipe, sources: list[ResolvedSource], output_uri: str
+) -> tuple[Recipe, list[ResolvedSource], TokenizerSpec, str | None]:
+    """Token shards may supply the tokenizer, or need it. The last result says what forgebpe trained on."""
+    if recipe.train_tokenizer.kind == "bpe":
+        return recipe, *with_stand_in(recipe, sources), None
+    if recipe.tokenizer.name is None:
+        from prep.resolve.forgebpe_training import trained_tokenizer  # It loads the compiler.
+
+        return recipe, sources, *trained_tokenizer(recipe, sources[0], output_uri)
+    settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
+    opened = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    return replace(recipe, tokenizer=settings), opened, tokenizer, None
 
 
 def _dtype(recipe: Recipe, tokenizer: TokenizerSpec) -> str:

@@ -53,7 +53,7 @@ def train(job: Job, training: Training, work: Workspace) -> Job:
         _check_sample(source, counts)
     work.progress.begin("merge")
     tokenizer = trained(counted.words, training.settings, job.recipe.tokenizer)
-    return replace(job, tokenizer=tokenizer, trained_on=_describe(training, counted))
+    return replace(job.with_trained(tokenizer), trained_on=_describe(training, counted))
 
 
 def _count_words(training: Training, work: Workspace) -> Checkpoint:

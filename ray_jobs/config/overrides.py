@@ -4,6 +4,7 @@ Hydra wants inner quotes around `s3://b/date=2024/x` or `My Données (1).csv`, a
 The schema knows which keys take text, so their values are quoted here.
 """
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -30,6 +31,9 @@ _CHAT_TEMPLATE = ".transforms.chat.template"
 """The schema does not know a transform's options, and Jinja's text is full of Hydra's grammar."""
 KEYS_OF_A_PLACE = ("path", "val_path", "dataset", "config")
 """If the command line names a source, all these keys of the recipe's own source are cleared."""
+_COMBINING = "To combine recipes, list them under `defaults` in a recipe of your own."
+
+log = logging.getLogger(__name__)
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
@@ -53,6 +57,13 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
         *flags,
         *(_translate(each, is_sweep) for each in (*overrides, *(f"{key}=null" for key in cleared))),
     ]
+
+
+def warn_of_replaced_recipes(arguments: Sequence[str]) -> None:
+    """Hydra takes the last, where a user may well expect both."""
+    recipes = [each for each in arguments if each.startswith("recipe=")]
+    if len(set(recipes)) > 1:
+        log.warning("A job has one recipe, so only %s applies. %s", recipes[-1], _COMBINING)
 
 
 def split_off_names(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -93,6 +104,8 @@ def _translate(override: str, is_sweep: bool) -> str:
     sign, key, value = match.groups()
     if key == "recipe" and (sign or value == "null"):
         raise UserError(f"{override} names no recipe. Write recipe=NAME; recipe=text is the plain one.")
+    if key == "recipe" and value.startswith("["):
+        raise UserError(f"{override} is a list, and a job has one recipe. {_COMBINING}")
     if value == "" and _TAKES_A_PATH.fullmatch(key):  # As from a shell variable that is not set.
         raise UserError(f"{key} is empty. Give it a path; the working directory is {key}=.")
     if key == "recipe" or key.startswith(("hydra.", "hydra/")) or value is None:

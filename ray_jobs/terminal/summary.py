@@ -23,7 +23,7 @@ from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
 from ray_jobs.terminal.funnel import show_funnel, show_sources
 from ray_jobs.terminal.text import say, say_table
-from ray_jobs.terminal.training import planned_rows, trained_rows, vocabulary_row
+from ray_jobs.terminal.training import planned_rows, trained_rows
 
 if TYPE_CHECKING:
     from prep.job.estimate import Estimate
@@ -69,15 +69,16 @@ def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[st
     run = read_json(storage.join(output_uri, RUN))
     others = sorted({"".join(file.name.partition("/")[:2]) for file in manifest.files if not file.split})
     contamination = Contamination.read(output_uri) if CONTAMINATION in others else []
-    training, trained_on = manifest.recipe.train_tokenizer, manifest.bpe_training
     rows = [
         *first_rows,
-        *([vocabulary_row(training), *trained_rows(trained_on)] if trained_on else ()),
+        *trained_rows(manifest),
         *(_contents(manifest, run) if manifest.shards() else ()),
         *(("found", str(each)) for each in contamination),
-        *([] if training.only else [("frame", _stored_frame(output_uri, manifest))]),
-        ("files" if training.only else "also", ", ".join(others)),
     ]
+    if manifest.recipe.train_tokenizer.only:
+        rows.append(("files", ", ".join(others)))
+    else:
+        rows += [("frame", _stored_frame(output_uri, manifest)), ("also", ", ".join(others))]
     if ignored := run.get("passed_over"):
         rows.append(("ignored", _some(ignored)))
     if ran := run.get("ran"):
@@ -176,16 +177,20 @@ def _documents(documents: Json) -> str:
 def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     for warning in estimate.warnings:
         log.warning(warning)
-    title = f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else "")
-    training = (
-        [vocabulary_row(job.training.settings), *planned_rows(estimate.training)] if job.training else []
-    )
+    say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
     if job.recipe.train_tokenizer.only:
-        say(title)
-        say_table([*_input(job), *training, ("files", ", ".join(job.other_files))])
-        for source in estimate.training:
-            show_funnel(source.name, source.funnel)
-        return
+        _show_planned_training(job, estimate)
+    else:
+        _show_planned_shards(job, estimate, is_finished)
+
+
+def _show_planned_training(job: "Job", estimate: "Estimate") -> None:
+    say_table([*_input(job), *planned_rows(job, estimate.training), ("files", ", ".join(job.other_files))])
+    for source in estimate.training:
+        show_funnel(source.name, source.funnel)
+
+
+def _show_planned_shards(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     name = job.recipe.tokenizer.name or "trained"
     how = "copied as they are" if job.sources and not job.tokenizes else f"on {job.engine}"
     tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, {how}"
@@ -193,11 +198,11 @@ def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
     if (old := estimate.old_output_bytes) and not is_finished:
         room = f"an output of {size(old)}, which stays until the new one is whole: allow room for both"
         expected = [*expected, ("replaces", room)]
-    say(title)
     decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
     with_conversations = FORMATS[job.recipe.output.format] if job.has_loss_masks else None
     frame = _frame(job.tokenizer.before, job.tokenizer.after, decoder, with_conversations)
     others = [*job.other_files, *([f"{DROPPED}/"] if job.lists_dropped else [])]
+    training = planned_rows(job, estimate.training)
     say_table([("tokenizer", tokenizer), *training, *expected, ("frame", frame), ("also", ", ".join(others))])
     if estimate.sources:
         show_sources(estimate.sources)
@@ -217,8 +222,8 @@ def _input(job: "Job") -> Iterator[tuple[str, str]]:
 
 def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
     yield from _input(job)
-    sample = estimate.sample
-    yield "sample", f"{sample}; {sample.text_bytes / max(1, sample.tokens):.2f} bytes per token"
+    per_token = f"; {estimate.bytes_per_token:.2f} bytes per token" if estimate.bytes_per_token else ""
+    yield "sample", f"{estimate.sample}{per_token}"
     if math.isfinite(estimate.input_tokens):
         yield "available", f"about {count(estimate.input_tokens)} tokens"
     if job.earlier:

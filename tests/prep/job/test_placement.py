@@ -79,6 +79,14 @@ def test_the_sizes_that_the_manual_gives(planned, cpus, settings, threshold):
     assert planned(*settings, cpus=cpus, text_bytes=1.1 * threshold).startswith("on Ray")
 
 
+def test_a_tokenizers_sample_counts_beside_the_shards(planned):
+    trains = "tokenizer.name=null", "train_tokenizer.kind=bpe", "train_tokenizer.vocabulary_size=257"
+    only, whole = "train_tokenizer.only=true", "train_tokenizer.sample_bytes=null"
+    assert planned(*trains, only, text_bytes=1000 * GB).startswith("inline")
+    assert planned(*trains, only, whole, text_bytes=1000 * GB).startswith("on Ray")
+    assert planned(*trains, whole, "budget.tokens=2", text_bytes=1000 * GB).startswith("on Ray")
+
+
 def test_a_budget_makes_a_large_input_a_small_job(planned, monkeypatch):
     monkeypatch.setattr(placement, "PLAIN", placement.Pace(seconds=1e11, in_python=1))
     assert planned().startswith("on Ray")

@@ -136,7 +136,7 @@ def test_plan_gives_the_funnel_and_each_source_of_a_mixture(tmp_path):
     sizes = [len(entered["pack"].encode()) for _, fate, entered in fates.values() if not fate]
     assert (first["name"], first["tokens"], first["share"], second["share"]) == ("web", 1000, 0.25, 0.75)
     assert first["passes"] == pytest.approx(1000 / (sum(sizes) + len(sizes)))
-    assert first["bytes_per_token"] == pytest.approx(sum(sizes) / (sum(sizes) + len(sizes)))
+    assert first["bytes_per_token"] == 1
     output = run(tmp_path / "out", mixture=mixture, budget={"tokens": 4000})
     repeated = output.manifest["sources"]["code"]["repeated_tokens"]
     assert second["passes"] == pytest.approx(3000 / (3000 - repeated))

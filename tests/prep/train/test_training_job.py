@@ -9,12 +9,16 @@ from tokenizers import Tokenizer
 import shardmill as api
 from prep.train import blocks, step
 from tests.support.bpe import END, by_tokenizers, model_in, refused, train, training_arguments
-from tests.support.jobs import Output, prepare, prose, refusal, shardmill, write_jsonl
+from tests.support.jobs import Output, byte_tokenizer, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.material import ROOT
 from tests.support.stopping import stopping_at
 
 TEXTS = prose(120)
 TRAINS = ["tokenizer.name=null", "train_tokenizer.kind=bpe", "train_tokenizer.vocabulary_size=300"]
+CHATML = (
+    "{% for each in messages %}<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 @pytest.fixture
@@ -100,6 +104,49 @@ def test_validation_files_are_not_counted_and_token_shards_are_decoded(tmp_path,
     assert model_in(decoded) == by_tokenizers(TEXTS, 300)
 
 
+def test_conversations_are_counted_without_their_template_and_then_rendered_with_it(tmp_path):
+    pairs = list(zip(TEXTS[:20], TEXTS[20:40], strict=True))
+    lines = (json.dumps({"prompt": f"{asked} ann@mail.org", "completion": said}) for asked, said in pairs)
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    (tmp_path / "chat.jinja").write_text(CHATML)
+    special = END, "<|im_start|>", "<|im_end|>"
+    tokens = f"train_tokenizer.special_tokens=[{','.join(special)}]"
+    chat = "source.transforms.pii={}", "source.transforms.chat={}"
+    template = f"source.transforms.chat.template={tmp_path}/chat.jinja"
+    job = f"source.path={tmp_path}/a.jsonl", tokens, *chat
+    said = [f"{asked} email@example.com\n\n{said}" for asked, said in pairs]
+    planned = json.loads(shardmill("plan", *training_arguments(tmp_path / "bare", *job)[1:], "--json").out)
+    assert planned["training"][0]["text_bytes"] == len("".join(said).encode())
+    assert model_in(train(tmp_path / "bare", *job)) == by_tokenizers(said, 300, special=special)
+
+    mine = train(tmp_path / "mine", *job, template)
+    assert model_in(mine) == by_tokenizers(said, 300, special=special)
+    assert json.loads((mine.folder / "tokenizer_config.json").read_text())["chat_template"] == CHATML
+    source, chat = tmp_path / "a.jsonl", (*chat, "output.format=parquet")
+    later = prepare(source, tmp_path / "later", *chat, f"tokenizer.name={mine.folder}")
+    at_once = prepare(source, tmp_path / "at_once", *chat, *TRAINS, tokens, template)
+    for name in ("train_000.parquet", "tokenizer/tokenizer.json"):
+        assert at_once.hashes()[name] == later.hashes()[name]
+    assert shardmill("verify", at_once.folder).code == 0
+
+    (tmp_path / "chat.jinja").write_text(CHATML + " ")
+    assert "another job" in shardmill(*training_arguments(mine.folder, *job, template)).err
+
+
+def test_plan_leaves_frames_out_of_its_bytes_per_token(tmp_path, source):
+    keys = "tokenizer.name=" + str(byte_tokenizer()), f"output.uri={tmp_path}/out", source
+    assert json.loads(shardmill("plan", *keys, "--json").out)["sources"][0]["bytes_per_token"] == 1
+    assert "1.00 bytes per token" in shardmill("plan", *keys).out
+
+
+def test_the_summary_has_the_size_that_a_model_needs_and_says_which_recipe_applies(tmp_path, source):
+    added = "tokenizer.pad=<|pad|>", "tokenizer.add_tokens=[<think>]"
+    result = shardmill("prepare", "recipe=crawl", *training_arguments(tmp_path / "out", source, *added)[1:])
+    assert Tokenizer.from_file(str(tmp_path / "out/tokenizer.json")).get_vocab_size() == 302
+    assert "302 ids of byte-level BPE, split as gpt2, with 2 added" in result.out
+    assert result.err.count("only recipe=tokenizer applies") == 1
+
+
 def test_an_unreadable_record_is_named_or_counted(tmp_path, source):
     with (tmp_path / "in/a.jsonl").open("a") as file:
         file.write("{broken\n")
@@ -147,13 +194,13 @@ def test_too_many_distinct_words_are_refused(tmp_path, source, monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("dedup.mode=exact", "dedup.mode would do nothing"),
+        ("dedup.mode=exact", "To count duplicates too, set dedup.mode=none"),
         ("budget.tokens=1M output.format=npy", "budget.tokens, output.format would do nothing"),
         ("split.mode=every_nth source.filter.min_tokens=3", "split.mode, source.filter.min_tokens would"),
         ("tokenizer.frame=bos", "tokenizer.frame would do nothing"),
         ("output.trainer=nanogpt", "output.trainer is for shards"),
         ("tokenizer.name=gpt2", "set tokenizer.name=null"),
-        ("source.transforms=[chat]", "replace chat with a transform"),
+        ("source.transforms=[chat] train_tokenizer.only=false", "Set source.transforms.chat.template"),
         ("source.filter.min_characters=99999", "source gives no text"),
         ("train_tokenizer.kind=forgebpe", "train_tokenizer.only needs train_tokenizer.kind=bpe"),
         ("train_tokenizer.vocabulary_size=256", "take 257 ids"),
@@ -173,7 +220,9 @@ def test_the_stored_tokenizer_verifies_tokenizes_and_is_trained_again(tmp_path):
     job = f"source.path={source}", "train_tokenizer.vocabulary_size=270", "train_tokenizer.sample_bytes=30"
     assert shardmill("verify", stored).code == shardmill("inspect", stored).code == 0
     assert "already done" in train(shutil.copytree(stored, tmp_path / "copy"), *job).result.err
-    assert train(tmp_path / "new", *job).hashes() == Output(stored).hashes()
+    new, old = train(tmp_path / "new", *job), Output(stored)
+    assert new.hashes() | {"manifest.json": ""} == old.hashes() | {"manifest.json": ""}
+    assert new.manifest == old.manifest | {"tokenizer": old.manifest["tokenizer"] | {"bytes_per_token": None}}
     prepare(source, tmp_path / "shards", f"tokenizer.name={stored}")
     output = api.open(tmp_path / "shards")
     assert output.decode(output.documents()[0]) == f"The first document.{END}"

@@ -141,6 +141,7 @@ def test_speedruns_validation_is_one_shards_worth():
         ("output.uri=${nowhere}", "nowhere"),
         ("source.dataset=a/b", "Choose one"),
         ("recipe=null", "Write recipe=NAME"),
+        ("recipe=[crawl,tokenizer]", "list them under `defaults`"),
         ("~recipe", "Write recipe=NAME"),
         ("recipe=dir/papers.yaml", "--config-dir DIR"),
         ("--output.uri=x", "Write output.uri=VALUE"),
