@@ -37,6 +37,10 @@ class Training:
     @classmethod
     def of(cls, recipe: Recipe, sources: Sequence[ResolvedSource], stand_in: TokenizerSpec) -> "Training":
         def for_training(source: ResolvedSource) -> ResolvedSource:
+            if any(
+                each.kind == "chat" and each.options.get("template") for each in source.settings.transforms
+            ):
+                told_of_tokenizer(source, stand_in)  # This refuses a template whose tokens are not special.
             files = [file for file in source.input.files if file.split == "train"]
             blocks = cut_blocks(files, source.settings.block_bytes, Shuffle())
             return told_of_tokenizer(replace(as_plain_text(source), blocks=blocks), stand_in)

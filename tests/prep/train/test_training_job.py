@@ -119,6 +119,7 @@ def test_conversations_are_counted_without_their_template_and_then_rendered_with
     assert planned["training"][0]["text_bytes"] == len("".join(said).encode())
     assert model_in(train(tmp_path / "bare", *job)) == by_tokenizers(said, 300, special=special)
 
+    assert "no end-of-turn token" in refused(tmp_path / "mine", job[0], *chat, template)
     mine = train(tmp_path / "mine", *job, template)
     assert model_in(mine) == by_tokenizers(said, 300, special=special)
     assert json.loads((mine.folder / "tokenizer_config.json").read_text())["chat_template"] == CHATML
