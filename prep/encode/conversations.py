@@ -1,4 +1,4 @@
-"""Conversations in the encoder: their ranges go to the engine, and its ids must fit and train something."""
+"""Tokenizes conversations with their loss masks, and cuts or drops those that a trainer could not use."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -59,13 +59,13 @@ class ConversationRules:
         tokens, lengths = encoded.tokens.astype(dtype, copy=False), encoded.lengths
         offsets, notes = offsets_of(lengths), dict(encoded.notes)
         ids, loss_masks = as_binary(tokens, offsets), as_binary(encoded.loss_mask, offsets)
-        lacks_end = self._lack_the_end(tokens, offsets[:-1], lengths)
+        lacks_end = self._lacks_end(tokens, offsets[:-1], lengths)
         if self.cut_at and (is_long := lengths + lacks_end > self.cut_at).any():
             room = self.cut_at - (self.end is not None)
             ids = pc.if_else(is_long, pc.binary_slice(ids, 0, room * dtype.itemsize), ids)
             loss_masks = pc.if_else(is_long, pc.binary_slice(loss_masks, 0, room), loss_masks)
             lengths, notes[CUT] = np.where(is_long, room, lengths), is_long.astype(np.int64)
-            lacks_end = self._lack_the_end(tokens, offsets[:-1], lengths)
+            lacks_end = self._lacks_end(tokens, offsets[:-1], lengths)
         if lacks_end.any():
             ids = _append(ids, lacks_end, np.array([self.end], dtype).tobytes())
             loss_masks = _append(loss_masks, lacks_end, b"\0")
@@ -75,7 +75,7 @@ class ConversationRules:
         }
         return Conversations(ids, loss_masks, failures, notes)
 
-    def _lack_the_end(self, tokens: Tokens, starts: Int64s, lengths: Int64s) -> Flags:
+    def _lacks_end(self, tokens: Tokens, starts: Int64s, lengths: Int64s) -> Flags:
         lacking: Flags = (lengths > 0) & (self.end is not None)
         lacking[lacking] = tokens[(starts + lengths - 1)[lacking]] != self.end
         return lacking

@@ -1,4 +1,4 @@
-"""Checks the hashes of an earlier output's shards, so that no new hash comes to vouch for damage."""
+"""Checks the hashes of an earlier output's shards, so that a new output does not hide damage in them."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

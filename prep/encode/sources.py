@@ -93,7 +93,7 @@ class ShardSource:
     tokenizer: TokenizerSpec
     shards: TokenShards
     is_text_wanted: bool
-    """By a later step."""
+    """Whether a later step needs the text."""
     conversations: ConversationRules = field(default_factory=ConversationRules)
 
     @property
@@ -136,7 +136,7 @@ class ShardSource:
         return EncodedRecords(pa.table(columns), 0, dtype.name)
 
     def _with_fitting_conversations(self, records: Records, dtype: np.dtype[np.unsignedinteger]) -> Records:
-        """Plain text has its end token from the frame, so the rules add none to it. They must not drop it."""
+        """The rules drop only conversations. They add no end token to plain text, whose frame has one."""
         tokens = from_binary(one_array(records[IDS]), dtype).astype(np.uint32, copy=False)
         loss_mask = from_binary(one_array(records[LOSS_MASK]), np.dtype(np.uint8))
         encoded = Encoded(tokens, token_counts(records[IDS], dtype.name), loss_mask=loss_mask)

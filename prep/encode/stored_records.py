@@ -85,7 +85,7 @@ class StoredRecordReader:
 
 
 def _values(column: Column, labels: dict[str, pa.Array]) -> pa.Array:
-    """The resolve step has refused any other column that is required."""
+    """Shards have only a text, an id and a source. A job that requires another column is refused earlier."""
     count = len(labels["id"])
     if column.kind in ("number", "record"):
         return pa.nulls(count, pa.float64() if column.kind == "number" else pa.large_binary())
@@ -129,7 +129,7 @@ def _loss_masks(documents: pa.Table, lengths: Int64s) -> pa.LargeBinaryArray:
 
 
 def _trained_ranges(documents: pa.Table, decoder: Decoder, dtype: str) -> pa.LargeListArray:
-    """Find where the loss lies in each conversation's text, for de-duplication. Plain text gets null."""
+    """Find the trained ranges of each conversation's text, for de-duplication. Plain text gets null."""
     ids = one_array(documents["ids"])
     starts = offsets_of(token_counts(ids, dtype))
     loss_mask = from_binary(one_array(documents["loss_mask"]), np.dtype(np.bool_))

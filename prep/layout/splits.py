@@ -16,8 +16,8 @@ from prep.parts.receipt import Counts, Receipt
 from prep.parts.spans import Segments, Span
 from prep.recipe import SPLITS, Recipe, Split, SplitName
 from prep.records import KEY_PREFIX
-from prep.transforms import Transform
 from prep.transforms.hashes import GROUP, HASH_HIGH, GroupHash, TextHash
+from prep.transforms.pipeline_step import PipelineStep
 
 VALIDATED = f"{KEY_PREFIX}validated"
 """A column that flags the documents which `after` has let through for validation alone."""
@@ -41,7 +41,7 @@ class SplitRule(Protocol):
         return True
 
     @property
-    def transforms(self) -> tuple[Transform, ...]:
+    def transforms(self) -> tuple[PipelineStep, ...]:
         """Those that add the key columns which it needs in parts."""
         return ()
 
@@ -223,7 +223,7 @@ class HashSplit(DocumentSplit):
         return self.settings.fraction
 
     @property
-    def transforms(self) -> tuple[Transform, ...]:
+    def transforms(self) -> tuple[PipelineStep, ...]:
         return (TextHash(), GroupHash(self.settings.column)) if self.settings.column else (TextHash(),)
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -32,7 +31,7 @@ from prep.sources.records import Request
 from prep.sources.row_numbers import RowNumbers
 from prep.tokenizer.engine import DocumentError
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms import Transform, in_turn
+from prep.transforms import in_turn
 from prep.transforms.built_in import BuiltIn, BuiltInEntry, MarkupWriter, pinned_among, with_pinned
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer, service_for
@@ -57,7 +56,7 @@ class TransformPipeline:
     transforms: tuple[PipelineStep, ...]
 
     @classmethod
-    def of(cls, source: Source, last: Iterable[Transform] = ()) -> "TransformPipeline":
+    def of(cls, source: Source, last: Iterable[PipelineStep] = ()) -> "TransformPipeline":
         """`last` are transforms that add the key columns which later steps need."""
         templates = Templates.parse(source)
         text_column = source.text_column if templates.is_plain and not source.is_chat else None
@@ -80,7 +79,7 @@ class TransformPipeline:
         if any(map(joins_repositories, source.transforms)):
             last = [TextHash(), *last]  # It orders the files that have the same path.
         pinned = replace(source, normalize=normalize, transforms=tuple(each.settings for each in listed))
-        pipeline = cls(pinned, (*transforms, *cast(Iterable[PipelineStep], dict.fromkeys(last))))
+        pipeline = cls(pinned, (*transforms, *dict.fromkeys(last)))
         pipeline._check_markup()
         return pipeline
 

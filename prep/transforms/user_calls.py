@@ -1,7 +1,7 @@
-"""Calls the user's function or class on a batch of records, and checks what it returns.
+"""Calls an entry of `source.transforms` on a batch of records, and checks what it returns.
 
-The columns that either adds are kept as a pickled dict for each record. As Arrow columns, their types and
-their nulls would depend on the other records of the batch.
+A built-in one is called like the user's class. The columns that an entry adds are kept as a pickled dict for
+each record. As Arrow columns, their types and their nulls would depend on the other records of the batch.
 """
 
 import pickle

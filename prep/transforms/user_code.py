@@ -12,7 +12,7 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -196,7 +196,13 @@ def _is_own(spec: ModuleSpec, first: str) -> bool:
     return top == first.partition(".")[0] or not (is_installed or is_in_python)
 
 
-def _imports_of(module: ModuleText) -> Iterator[str]:
+@lru_cache(maxsize=256)
+def _imports_of(module: ModuleText) -> tuple[str, ...]:
+    """Cached, since each transform of each source reads its modules again."""
+    return tuple(_find_imports(module))
+
+
+def _find_imports(module: ModuleText) -> Iterator[str]:
     package = module.name if module.is_package else module.name.rpartition(".")[0]
     try:
         tree = ast.parse(module.text)

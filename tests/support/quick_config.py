@@ -51,6 +51,8 @@ def quick_config(arguments):
         *groups, key = override.key_or_group.split(".")
         group, value = config, deepcopy(override.value())
         for each in groups:
+            if "transforms" in groups and group.get(each) is None:  # It is null until it gets an entry.
+                group[each] = {}
             if not isinstance(group := group.setdefault(each, {}), dict):
                 return None
         if isinstance(value, dict) or (isinstance(group.get(key), dict) and value is not None):

@@ -260,5 +260,5 @@ def _with_system(fields: Fields, messages: list[Message]) -> list[Message]:
 
 
 def is_empty(value: object) -> bool:
-    """A CSV cannot tell these apart, so neither does any other format."""
+    """Null, an empty text and an empty list count alike everywhere, since a CSV cannot tell them apart."""
     return not value and not isinstance(value, int | float)

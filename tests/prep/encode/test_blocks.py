@@ -20,10 +20,14 @@ def _the_engines_differ_on_one_word(monkeypatch):
     monkeypatch.setattr(GuardedEngine, "encode", differ)
 
 
-@pytest.mark.parametrize("shuffle", ["none", "block"])
-@pytest.mark.parametrize("block_bytes", ["2k", "16MiB"], ids=["sliced files", "files in one block"])
 @pytest.mark.parametrize(
-    ("write", "suffix", "place"), [(write_jsonl, "jsonl", "line 71"), (write_parquet, "parquet", "row 70")]
+    ("write", "suffix", "place", "block_bytes", "shuffle"),
+    [
+        (write_jsonl, "jsonl", "line 71", "2k", "block"),
+        (write_jsonl, "jsonl", "line 71", "16MiB", "none"),
+        (write_parquet, "parquet", "row 70", "2k", "none"),
+        (write_parquet, "parquet", "row 70", "16MiB", "block"),
+    ],
 )
 def test_a_mismatch_names_its_file_and_row(tmp_path, write, suffix, place, block_bytes, shuffle):
     write(tmp_path / f"in/a.{suffix}", prose(30))

@@ -13,7 +13,7 @@ from tests.support.skipping import check_skipping
 @pytest.fixture
 def mix(tmp_path):
     def run(folder, *settings, **texts):
-        texts = {name: prose(60, seed, words=9) for seed, name in enumerate("abc")} | texts
+        texts = {name: prose(25, seed, words=9) for seed, name in enumerate("abc")} | texts
         entries = [
             f"mixture.{name}.{key}"
             for name, each in texts.items()

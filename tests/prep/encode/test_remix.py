@@ -171,9 +171,8 @@ def test_every_pair_of_formats(first, text, tmp_path):
 def test_outputs_of_the_first_release_are_read(name, tmp_path):
     old = Output(ROOT / "tests/first_release/outputs" / name)
     remix = with_own_tokenizer(old.folder, tmp_path / "out", "source.split=all")
-    assert remix.manifest["tokenizer"] | {"trained_on": None} == old.manifest["tokenizer"] | {
-        "trained_on": None
-    }
+    of_the_job = {"trained_on": None, "bytes_per_token": None}
+    assert remix.manifest["tokenizer"] | of_the_job == old.manifest["tokenizer"] | of_the_job
     shards, pieces = {name: old.shard(name) for split in ("val", "train") for name in old.names(split)}, {}
     for row in sorted(old.index(), key=lambda row: row["document_offset"]):
         tokens = pieces.setdefault((row["file"], row["row"]), [])

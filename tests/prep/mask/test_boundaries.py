@@ -34,7 +34,7 @@ def splitter(family):
 
 
 @pytest.mark.parametrize("family", RULES)
-def test_a_rule_lists_just_the_seams_that_are_never_cut(family):
+def test_a_rule_lists_just_the_token_boundaries_that_are_never_cut(family):
     rule, split = RULES[family], splitter(family)
     cut = {
         (EDGES[word[-1]], EDGES[following[0]])

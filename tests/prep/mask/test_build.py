@@ -23,7 +23,7 @@ def written(spec, size=None, device=None):
     return sink.getvalue()
 
 
-def test_the_file_is_what_numpy_would_save_however_it_is_banded(small_spec, small_mask, monkeypatch):
+def test_the_file_is_what_numpy_would_save_whatever_the_size_of_a_batch(small_spec, small_mask, monkeypatch):
     saved = io.BytesIO()
     np.save(saved, small_mask)
     assert written(small_spec) == saved.getvalue()

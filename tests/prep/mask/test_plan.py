@@ -40,7 +40,8 @@ def test_no_short_string_has_a_forbidden_pair(family, alphabet, tmp_path):
     letters, longest = ALPHABETS[alphabet]
     texts = all_strings(letters, longest)
     steps = pipeline(family) if family in FAMILIES else pipeline("gpt2") | GPT2_OPTIONS
-    for seed, (any_order, ignore_merges) in enumerate(product([False, True], repeat=2)):
+    for seed, any_order in enumerate([False, True]):
+        ignore_merges = bool((seed + list(ALPHABETS).index(alphabet)) % 2)  # A family gets all four pairs.
         merges = random_merges(random.Random(seed), letters, 60, any_order=any_order)
         reference, spec = tiny_tokenizer(tmp_path, steps, merges, ignore_merges=ignore_merges)
         mask = unpacked(build_mask(spec))

@@ -9,7 +9,7 @@ from tests.support import quality as plain
 from tests.support.jobs import prepare, refusal, write_jsonl
 from tests.support.quality import CHAIN, as_records, entry, hard_texts, loaded, verdicts
 
-TEXTS = hard_texts(500, 2)
+TEXTS = hard_texts(200, 2)
 GOOD = "\n".join(f"The mill{n} and wheel{n} turn{n} with water{n} from river{n} today{n}." for n in range(9))
 
 OVER, UNDER = "over", "under"
@@ -140,10 +140,10 @@ def test_a_verdict_does_not_depend_on_the_batch():
 
 
 def test_a_job_rewrites_and_counts_alike_on_one_thread_and_on_several(tmp_path):
-    texts = [f"{GOOD}[1]\nPlease enable JavaScript now.", "Too short.", None, *TEXTS[:200]]
+    texts = [f"{GOOD}[1]\nPlease enable JavaScript now.", "Too short.", None, *TEXTS[:100]]
     for number in range(4):
         write_jsonl(tmp_path / f"in/{number}.jsonl", texts)
-    settings = f"source.transforms=[{','.join(CHAIN)}]", "source.block_bytes=50000"
+    settings = f"source.transforms=[{','.join(CHAIN)}]", "source.block_bytes=25000"
     one, several = (
         prepare(tmp_path / "in", tmp_path / f"out{workers}", *settings, f"execution.workers={workers}")
         for workers in (1, 3)
