@@ -8,7 +8,8 @@ A state also knows which lookbehinds the last character satisfies, and the colum
 character. A longer lookahead is a *question*, which the same table answers from a start state of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,7 @@ def build_automaton(expression: Node, members: Callable[[CharacterSet], Flags]) 
     """Return the fields of an `Automaton`. `members` gives a flag for each code point, or for each byte."""
     program = _Program()
     first = program.add(expression, _SUCCESS)
-    classes, sets_of_class = _classes({each: members(each) for each in program.sets})
+    classes, sets_of_class = _classes(list(program.sets), members)
     builder = _TableBuilder(program, sets_of_class)
     starts = [builder.state((first,), sets) for sets in sets_of_class]
     builder.fill()
@@ -106,16 +107,21 @@ def build_automaton(expression: Node, members: Callable[[CharacterSet], Flags]) 
 _Sets = frozenset[CharacterSet]
 
 
-def _classes(flags: dict[CharacterSet, Flags]) -> tuple[Any, list[_Sets]]:
+def _classes(
+    sets: Sequence[CharacterSet], members: Callable[[CharacterSet], Flags]
+) -> tuple[Any, list[_Sets]]:
     """Group the characters that no set tells apart. Return each one's class, and the sets of each class."""
-    require(flags, "Its split pattern is empty.")
-    holds = np.array(list(flags.values()))
-    run_starts = np.flatnonzero(np.append(True, (holds[:, 1:] != holds[:, :-1]).any(axis=0)))
-    columns, of_run = np.unique(holds[:, run_starts], axis=1, return_inverse=True)
+    require(sets, "Its split pattern is empty.")
+    require(len(sets) <= _MOST_CLASSES, _TOO_LARGE)
+    # A set's flags take a megabyte, so keep only the places where they change.
+    changes = [np.flatnonzero(np.diff(members(each), prepend=False)) for each in sets]
+    run_starts = np.union1d([0], np.concatenate(changes))
+    holds = np.array([np.searchsorted(places, run_starts, "right") % 2 == 1 for places in changes])
+    columns, of_run = np.unique(holds, axis=1, return_inverse=True)
     require(columns.shape[1] <= _MOST_CLASSES, _TOO_LARGE)
-    classes = np.repeat(of_run.ravel() + 1, np.diff(run_starts, append=holds.shape[1])).astype(np.uint8)
-    sets = [frozenset(each for each, held in zip(flags, column, strict=True) if held) for column in columns.T]
-    return classes, [frozenset(), *sets]
+    run_lengths = np.diff(run_starts, append=len(members(sets[0])))
+    classes = np.repeat(of_run.ravel() + 1, run_lengths).astype(np.uint8)
+    return classes, [frozenset(), *(frozenset(compress(sets, column)) for column in columns.T)]
 
 
 class _Instruction(NamedTuple):

@@ -70,6 +70,8 @@ _ANCHORS = {
 }
 _LOOKAROUNDS = {"(?=": (False, False), "(?!": (False, True), "(?<=": (True, False), "(?<!": (True, True)}
 _SHORT_REPEATS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
+_MOST_OPEN_GROUPS = 32
+"""The code that reads an expression is recursive, and Python's stack is small."""
 
 _ANCHOR = re.compile(r"\\[Azb]|[$^]")
 _OPENING = re.compile(r"\(\?<?[=!]|\(\?:|\((?![?*])")
@@ -125,7 +127,7 @@ def _flattened(node: Node) -> list[Node]:
 class _Parser:
     def __init__(self, pattern: str, library: str) -> None:
         self._pattern, self._library = pattern, library
-        self.at = 0
+        self.at = self._open_groups = 0
 
     def refusal(self) -> Unrecognised:
         return Unrecognised(
@@ -174,7 +176,11 @@ class _Parser:
         raise self.refusal()
 
     def _group(self, opening: str) -> Node:
+        if self._open_groups == _MOST_OPEN_GROUPS:
+            raise self.refusal()
+        self._open_groups += 1
         body = self.alternatives()
+        self._open_groups -= 1
         if self._next() != ")":
             raise self.refusal()
         self.at += 1

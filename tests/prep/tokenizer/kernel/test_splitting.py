@@ -2,6 +2,8 @@
 
 import json
 import random
+import tracemalloc
+from contextlib import nullcontext
 from itertools import product
 
 import numpy as np
@@ -141,3 +143,21 @@ def test_alternatives_that_tiktoken_would_reorder_are_refused():
 def test_a_pattern_with_too_many_states_is_refused(pattern):
     with pytest.raises(Unrecognised, match="too large"):
         build_steps([step(pattern)], "tokenizers")
+
+
+def test_groups_nested_deeper_than_pythons_stack_are_refused():
+    assert_same_words([step(2 * (32 * "(" + "a" + 32 * ")"))], SHORT_TEXTS)
+    with pytest.raises(Unrecognised, match="near character 34"):
+        build_steps([step(500 * "(" + "a" + 500 * ")")], "tokenizers")
+
+
+@pytest.mark.parametrize(("count", "is_taken"), [(100, True), (2000, False)])
+def test_a_pattern_of_many_characters_takes_little_memory(count, is_taken):
+    steps = [step("|".join(chr(0x4E00 + number) for number in range(count)))]
+    tracemalloc.start()
+    try:
+        with nullcontext() if is_taken else pytest.raises(Unrecognised, match="too large"):
+            build_steps(steps, "tokenizers")
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
