@@ -54,6 +54,10 @@ class Filter:
     min_tokens: int | None = None
     max_tokens: Count | None = None
 
+    def longest_conversation(self, row_length: int | None) -> int | None:
+        """Return the most tokens that one may have. It must also fit a row, since packing never cuts one."""
+        return min(filter(None, [self.max_tokens, row_length]), default=None)
+
 
 @dataclass(frozen=True)
 class Normalize:

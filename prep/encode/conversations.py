@@ -49,10 +49,10 @@ class ConversationRules:
     def of(
         cls, recipe: Recipe, pipeline: TransformPipeline, tokenizer: TokenizerSpec, row_length: int | None
     ) -> "ConversationRules":
-        limits = filter(None, [pipeline.source.filter.max_tokens, row_length])
+        longest = pipeline.source.filter.longest_conversation(row_length)
         needs_end = format_of(recipe.output).is_scanned_for_end_token and tokenizer.after
         end = tokenizer.after[-1] if needs_end else None
-        return cls(row_length, min(limits, default=None) if pipeline.cuts_too_long else None, end)
+        return cls(row_length, longest if pipeline.cuts_too_long else None, end)
 
     def apply(self, encoded: Encoded, dtype: np.dtype[np.unsignedinteger]) -> Conversations:
         assert encoded.loss_mask is not None

@@ -62,8 +62,8 @@ def cut_lengths(recipe: Recipe, row_length: int | None) -> list[int]:
     """Return how many of its tokens a cut conversation keeps, in the sources that cut."""
     room_for_end = int(FORMATS[recipe.output.format].is_scanned_for_end_token)
     return [
-        min(limits) - room_for_end
+        longest - room_for_end
         for source in recipe.sources.values() or [recipe.source]  # A stored recipe names no path.
         if any(each.kind == "chat" and each.options.get("too_long") == "cut" for each in source.transforms)
-        and (limits := [each for each in (source.filter.max_tokens, row_length) if each])
+        and (longest := source.filter.longest_conversation(row_length))
     ]
