@@ -76,20 +76,20 @@ def compile_in_another_process(function: Callable[..., Any], *arguments: object)
     """
     dispatcher: Any = function
     signature = tuple(map(dispatcher.typeof_pyval, arguments))
-    if signature in dispatcher.overloads:
+    if signature in dispatcher.overloads or dispatcher._cache.has(signature, dispatcher.targetctx):
         return
-    if not dispatcher._cache.has(signature, dispatcher.targetctx):
-        path = [each for each in sys.path if isinstance(each, str)]
-        code = _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}")
-        child = subprocess.Popen(
+    path = [each for each in sys.path if isinstance(each, str)]
+    code = _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}")
+    # If the other process fails in any way, the caller compiles the function, and sees any error.
+    with contextlib.suppress(OSError):
+        dispatcher._cache.compiler = child = subprocess.Popen(
             [sys.executable, "-c", code],
             stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # If it fails, the caller compiles the function, and sees why.
+            stderr=subprocess.DEVNULL,
             env=os.environ | {"SHARDMILL_CACHE": str(cache.cache_folder())},
         )
-        with contextlib.suppress(BrokenPipeError), cast(BinaryIO, child.stdin) as pipe:
+        with cast(BinaryIO, child.stdin) as pipe:
             pipe.write(serialize.dumps(signature))
-        dispatcher._cache.compiler = child
 
 
 def inlined(function: Function) -> Function:
