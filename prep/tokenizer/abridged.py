@@ -29,6 +29,8 @@ def abridge(definition: Definition, texts: Sequence[str]) -> Definition | None:
     if not (index := load_index(definition)):
         return None
     config = orjson.loads(index["config"].tobytes())
+    listed, all_text = config.get("added_tokens") or (), "".join(texts)
+    config["added_tokens"] = [each for each in listed if each["normalized"] or each["content"] in all_text]
     reachable = _heads_in("".join(_as_the_model_sees(config, texts)).encode())
     is_kept = index["always_kept"] | _is_among(index["heads"], reachable)
     data, offsets, kept = index["text"].tobytes(), index["offsets"], np.flatnonzero(is_kept)
@@ -36,7 +38,7 @@ def abridge(definition: Definition, texts: Sequence[str]) -> Definition | None:
     merges = index["merges"][is_kept[index["merges"][:, 2]]]
     merges = merges[is_kept[merges].all(axis=1)]
     # The library numbers an added token from the vocabulary's size, unless the vocabulary has it.
-    added = {token["content"]: token["id"] for token in config.get("added_tokens") or ()}
+    added = {token["content"]: token["id"] for token in config["added_tokens"]}
     config["model"]["vocab"] = added | dict(zip(names.values(), index["ids"][kept].tolist(), strict=True))
     config["model"]["merges"] = [(names[left], names[right]) for left, right, _ in merges.tolist()]
     return Definition("tokenizers", orjson.dumps(config))
