@@ -20,8 +20,9 @@ from prep import storage
 from prep.arrays import Int64s, offsets_of
 from prep.formats import thrift
 from prep.formats.thrift import I8, I64, Struct, varint
+from prep.sources.readers.parquet import MAGIC
+from prep.sources.readers.parquet_pages import DATA_PAGE, DICTIONARY_PAGE
 
-MAGIC = b"PAR1"
 MOST_VALUES_IN_A_PAGE = 1 << 22
 """A page states its size in 32 bits. Only a row group with a very long document needs a second page."""
 LARGEST_LOOKUP_TABLE = 1 << 22
@@ -31,7 +32,6 @@ OPTIONAL, REPEATED = 1, 2
 LIST, INT_8 = 3, 15
 PLAIN, RLE, RLE_DICTIONARY = 0, 3, 8
 ZSTD = 6
-DATA_PAGE, DICTIONARY_PAGE = 0, 2
 IS_PRESENT = 3
 """The definition level of a value that is not null, in a list that is neither null nor empty."""
 

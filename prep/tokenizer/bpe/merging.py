@@ -19,6 +19,7 @@ from prep.compiled import compiled, inlined
 from prep.tokenizer.bpe.counting import WordCounts
 from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.engine import UInt8s
+from prep.tokenizer.forgebpe.trainer import short_key
 from prep.tokenizer.kernel.intrinsics import prefetch
 from prep.tokenizer.kernel.view import View
 
@@ -53,7 +54,7 @@ class _Words(NamedTuple):
     sizes: Int64s
     """Of each token, in bytes."""
     numbering: Int64s
-    """Scratch for `_add_pairs`: the pairs' numbers by `_short_key`."""
+    """Scratch for `_add_pairs`: the pairs' numbers by `short_key`."""
     longest_token: int
 
 
@@ -201,7 +202,7 @@ def _add_pairs(words: _Words, pairs: Pairs, first: int, changed: NDArray[np.int3
         right = places[changed[index] + sizes[left]]["token"]
         if sizes[left] + sizes[right] > words.longest_token:
             continue
-        key = _short_key(left, right)
+        key = short_key(left, right)
         if numbering[key] < first:
             numbering[key], new = known, pairs[known]
             new["left"], new["right"], new["count"], new["end"] = left, right, 0, 0
@@ -220,11 +221,3 @@ def _add_pairs(words: _Words, pairs: Pairs, first: int, changed: NDArray[np.int3
             words.positions[pairs[pair]["end"]] = changed[index]
             pairs[pair]["end"] += 1
     return known
-
-
-@inlined
-def _short_key(left: int, right: int) -> int:
-    """Number the pairs that can be new at the same time: two bytes, or the newest token and a neighbour."""
-    if max(left, right) < BYTES:
-        return left * BYTES + right
-    return 2 * min(left, right) + (left < right)

@@ -37,7 +37,7 @@ class _TrainerState(NamedTuple):
     positions: NDArray[np.int32]
     """The positions that each pair had when it first appeared, from left to right."""
     numbering: NDArray[np.int32]
-    """Scratch for `_add_pairs`: pair numbers by `_short_key`."""
+    """Scratch for `_add_pairs`: pair numbers by `short_key`."""
 
 
 def train(texts: pa.LargeStringArray, vocabulary_size: int) -> Model:
@@ -141,7 +141,7 @@ def _add_pairs(sample: _TrainerState, changed: NDArray[np.int32], first: int) ->
     for position in changed:
         place = places[position]
         left, right = place["token"], places[place["after"]]["token"]
-        key = _short_key(left, right)
+        key = short_key(left, right)
         if numbering[key] < first:
             numbering[key], pairs[known]["left"], pairs[known]["right"] = known, left, right
             known += 1
@@ -160,7 +160,7 @@ def _add_pairs(sample: _TrainerState, changed: NDArray[np.int32], first: int) ->
 
 
 @inlined
-def _short_key(left: int, right: int) -> int:
+def short_key(left: int, right: int) -> int:
     """Number the pairs that can be new at the same time: two bytes, or the newest token and a neighbour."""
     if max(left, right) < BYTE_IDS:
         return left * BYTE_IDS + right
