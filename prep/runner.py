@@ -14,6 +14,7 @@ from threading import Lock
 from typing import Any, Generic, Protocol, TypeVar
 
 from prep.errors import JobError, UserError
+from prep.extras import missing_library
 from prep.machine import allowed_cpus, has_gpu
 from prep.numerals import plural
 from prep.recipe import Device
@@ -249,7 +250,7 @@ def _on_threads(
 def has_cuda(name: str) -> bool:
     """`name` is the config group that asks for a GPU."""
     if not find_spec("torch"):
-        raise UserError(f"{name}.device=gpu needs torch. Install shardmill[torch], or set {name}.device=cpu.")
+        raise UserError(missing_library("torch", f"{name}.device=gpu", f"{name}.device=cpu"))
     import torch
 
     return bool(torch.cuda.is_available())

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from prep.arrays import Flags, Int64s
 from prep.errors import UserError
+from prep.extras import missing_library
 from prep.formats.parquet import IGNORED_LABEL
 from prep.loader.output import checked_index
 from prep.loader.steps import STATE_KEYS, Steps
@@ -25,7 +26,7 @@ try:
 
     from prep.loader.cursor import Cursor
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("prep.Windows needs torch. Install shardmill[torch].", name="torch") from error
+    raise ModuleNotFoundError(missing_library("torch", "shardmill.Windows"), name="torch") from error
 
 WINDOWS_ORDERED_AT_ONCE = 1 << 13
 """Computing the order for a single batch would take longer than reading its tokens."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from prep.compiled import compiled
 from prep.errors import UserError
+from prep.extras import missing_library
 from prep.mask.plan import MaskPlan, plan_mask, recognise_family
 from prep.storage import Sink
 from prep.tokenizer.forgebpe.model import NONE
@@ -152,7 +153,7 @@ def _filler(tokenizer: TokenizerSpec, size: int, torch_device: str | None) -> Ca
         if error.name != "torch":
             raise
         raise UserError(
-            f"A mask built on {torch_device} needs torch. Install shardmill[torch], or set mask.device=cpu."
+            missing_library("torch", f"A mask built on {torch_device}", "mask.device=cpu")
         ) from None
     return TorchFiller(plan, torch_device).fill_rows
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from prep.arrays import with_columns
 from prep.errors import UserError
+from prep.extras import missing_library
 from prep.records import NOTE_PREFIX, Column, too_large
 from prep.sources.files import SourceFile
 from prep.sources.records import Request, missing_column, record_table
@@ -74,7 +75,7 @@ def check_request(file: SourceFile, request: Request, names: Sequence[str]) -> N
     """Raise unless the job can read pages, and needs no column besides their text and these."""
     for library in ("fastwarc", "isal", "resiliparse"):
         if not find_spec(library):
-            raise UserError(f"{file.shown} needs {library}. Install shardmill[crawl], on every node.")
+            raise UserError(missing_library(library, file.shown))
     for column in request.columns:
         if column.required and not column.find_in([request.source.text_column, *names]):
             raise missing_column(file, column, [request.source.text_column, *names])

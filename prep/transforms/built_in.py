@@ -9,6 +9,7 @@ from typing import ClassVar, TypeVar
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
+from prep.extras import missing_library
 from prep.fingerprint import fingerprint
 from prep.recipe import CodeHash, TransformSettings
 from prep.records import Column, Records
@@ -194,8 +195,7 @@ def _installed(library: str, key: str) -> str:
     try:
         return version(library)
     except PackageNotFoundError:
-        extra = "torch" if library == "torch" else "crawl"
-        raise UserError(f"{key} needs {library}. Install shardmill[{extra}], on every node.") from None
+        raise UserError(missing_library(library, key)) from None
 
 
 def _explain(key: str, error: BaseException) -> str:

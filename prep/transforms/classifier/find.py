@@ -12,6 +12,7 @@ import orjson
 
 from prep import storage
 from prep.errors import UserError, did_you_mean
+from prep.extras import missing_library
 from prep.recipe import Device
 from prep.transforms.classifier.model import Activation, Precision, SequenceClassifier, folder_of
 from prep.transforms.crawl import fasttext_model
@@ -79,7 +80,7 @@ def pin_model(
     name: str, listing: Listing, label: str | None, max_tokens: int | None, dtype: Precision, device: Device
 ) -> SequenceClassifier:
     if not find_spec("torch"):
-        raise UserError(f"{name} needs torch. Install shardmill[torch], here and on the nodes that score.")
+        raise UserError(missing_library("torch", name))
     files = {each: PinnedFile.of(listing[each]) for each in (CONFIG, *_weights(listing))}
     module, tokenizer = _load(
         name, files | {each: PinnedFile.of(listing[each]) for each in _matching(listing, TOKENIZER)}, dtype
