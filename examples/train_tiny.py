@@ -1,8 +1,9 @@
-"""Train a tiny transformer on an output, then validate with and without the canonical mask.
+"""Train a tiny transformer on outputs of text or of conversations, one after another.
 
     shardmill prepare recipe=demo
     python examples/train_tiny.py out/demo
 
+After each output it measures the validation loss, also with the canonical mask if the output has one.
 It needs shardmill[torch], and runs on a CPU.
 """
 
@@ -18,7 +19,9 @@ import shardmill
 from shardmill.mask import apply_mask, load_mask
 
 CONTEXT, BATCH, WIDTH = 64, 4, 32
-VALIDATION_STEPS = 8
+VALIDATION_BATCH = 32
+WINDOW = CONTEXT + 1
+"""A window's last token is only a target."""
 
 
 class TinyModel(nn.Module):
@@ -34,40 +37,52 @@ class TinyModel(nn.Module):
         return self.head(self.block(self.tokens(inputs) + self.positions, future, is_causal=True))
 
 
-def loss_of(logits: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
-    return cross_entropy(logits.flatten(0, 1), batch[:, 1:].flatten())
+def loss_of(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Labels are -100 where there is no loss, as on a prompt. A batch of only those has a loss of 0."""
+    targets = labels[:, 1:].flatten()
+    return cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / (targets >= 0).sum().clamp(min=1)
+
+
+def train(model: TinyModel, outputs: list[str], steps: int) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
+    for output in outputs:
+        print(f"training on {output}")
+        windows = shardmill.Windows(output, "train", length=WINDOW, batch_size=BATCH, labels=True)
+        for step, batch in enumerate(islice(DataLoader(windows, batch_size=None), steps)):
+            loss = loss_of(model(batch["input_ids"][:, :-1]), batch["labels"])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if step % 20 == 0:
+                print(f"step {step:4}  loss {loss.item():.3f}", flush=True)
+        if "val" in shardmill.open(output).splits:
+            validate(model, output)
+
+
+@torch.no_grad()
+def validate(model: TinyModel, output: str) -> None:
+    windows = shardmill.Windows(output, "val", length=WINDOW, batch_size=VALIDATION_BATCH, labels=True)
+    inputs, labels = (batch := windows[0])["input_ids"][:, :-1], batch["labels"]
+    logits = model(inputs)
+    print(f"validation loss: {loss_of(logits, labels):.4f}")
+    try:
+        mask = load_mask(output)
+    except shardmill.UserError as error:
+        print(f"with the canonical mask: not measured. {error}")
+    else:
+        print(f"with the canonical mask: {loss_of(apply_mask(logits, inputs, mask), labels):.4f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("output", nargs="?", default="out/demo", help="an output with a val split and a mask")
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("outputs", nargs="*", default=["out/demo"], help="folders or URIs, in order")
+    parser.add_argument("--steps", type=int, default=100, help="the most steps on each output")
     arguments = parser.parse_args()
 
-    # A window is one token longer than the context, because its last token is only a target.
-    train = shardmill.Windows(arguments.output, "train", length=CONTEXT + 1, batch_size=BATCH, seed=0)
-    val = shardmill.Windows(arguments.output, "val", length=CONTEXT + 1, batch_size=BATCH, seed=0)
-    mask = load_mask(arguments.output)
-
+    shardmill.Windows(arguments.outputs, length=WINDOW, batch_size=BATCH)  # It refuses unequal tokenizers.
     torch.manual_seed(0)
-    model = TinyModel(len(mask))
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
-    for step, batch in enumerate(islice(DataLoader(train, batch_size=None), arguments.steps)):
-        loss = loss_of(model(batch[:, :-1]), batch)
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        if step % 20 == 0:
-            print(f"step {step:4}  loss {loss.item():.3f}", flush=True)
-
-    losses = []
-    with torch.no_grad():
-        for batch in islice(val, VALIDATION_STEPS):
-            logits = model(batch[:, :-1])
-            losses.append([loss_of(logits, batch), loss_of(apply_mask(logits, batch[:, :-1], mask), batch)])
-    plain, masked = torch.tensor(losses).mean(0).tolist()
-    print(f"validation loss without the mask: {plain:.4f}")
-    print(f"validation loss with the mask:    {masked:.4f}")
+    model = TinyModel(shardmill.open(arguments.outputs[0]).vocabulary_size)
+    train(model, arguments.outputs, arguments.steps)
 
 
 if __name__ == "__main__":

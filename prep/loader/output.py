@@ -194,6 +194,8 @@ class Output:
         """The splits that have tokens."""
         self.has_loss_masks = manifest.has_loss_masks
         """Whether it holds conversations, of which only some tokens are trained."""
+        self.vocabulary_size: int = manifest.tokenizer["id_limit"]
+        """The rows that a model's embedding needs: one more than the tokenizer's largest id."""
         self._tokens = cache(partial(TokenArray, uri, manifest))
         self._loss_mask = cache(partial(LossMask, uri, manifest))
         self._index = cache(partial(SplitIndex, uri, manifest))

@@ -19,6 +19,7 @@ from prep import storage
 from prep.cache import cache_folder
 from prep.errors import UserError
 from prep.fingerprint import fingerprint
+from prep.numerals import size
 from prep.storage import Entry
 
 MOST_BYTES_SENT = 8 << 20
@@ -118,7 +119,7 @@ def _recall_or_download(entry: Entry) -> str:
         with suppress(OSError, ValueError):
             if entry.version and _holds(_folder() / (sha256 := note.read_text()), sha256):
                 return sha256
-        log.info("Downloading %s (%.1f MB).", storage.shown(entry.uri), entry.size / 1e6)
+        log.info("Downloading %s (%s).", storage.shown(entry.uri), size(entry.size))
         note.write_text(sha256 := _download(entry))
         return sha256
 

@@ -20,6 +20,7 @@ from tests.support.jobs import (
     sha256,
     write_jsonl,
 )
+from tests.support.material import GPT2, hub_file
 from tests.support.text import TOKEN_FORMATS
 from tests.support.traced import MIXED_UP, PACKED_AND_DRAWN, document_at, write_mixture
 
@@ -52,6 +53,17 @@ def test_tokens_documents_and_origins_in_every_format(traced, tmp_path, small_gr
     )
     assert len(written.names("train")) > 2
     assert_reads_as(prep.open(tmp_path), written, traced[1])
+
+
+def test_the_vocabulary_size_has_room_for_added_tokens(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", ["a<x>b"])
+    settings = (
+        f"tokenizer.name={hub_file(GPT2)}",
+        "tokenizer.add_tokens=[<x>]",
+        "tokenizer.special_text=control",
+    )
+    output = prep.open(prepare(source, tmp_path / "out", *settings, "tokenizer.engine=reference").folder)
+    assert output.vocabulary_size == max(output.tokens()) + 1 == 50_258
 
 
 def test_rows_that_were_drawn_at_random_are_traced(traced, tmp_path, small_groups):
