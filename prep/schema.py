@@ -32,6 +32,8 @@ _UNITS = {
 _LARGEST = 2**62
 MIXTURE = "mixture"
 _COMPONENT_DEFAULTS = {"weight": None, "max_passes": 1, "val_tokens": None}
+_MAIN_NAMES = ("path", "uri", "name", "mode", "enabled")
+_WORDS_FOR_A_URI = ("path", "dir", "directory", "folder", "url")
 _DESCRIPTIONS: dict[object, str] = {
     Count: "a whole number above 0, such as 4096, 3.2e9, 100M or 100MiB",
     Fraction: "a number from 0 to 1",
@@ -90,10 +92,26 @@ def type_of(key: str) -> Any:
             return Mapping[str, Any]
         if key.startswith(f"{known}.") and get_origin(hint) is Mapping:
             return get_args(hint)[1]
-    ends_alike = [known for known in keys if known.endswith(f".{key.rpartition('.')[2]}")]
-    suggestion = did_you_mean(key, keys, cutoff=0.8) or did_you_mean(key, ends_alike, cutoff=0)
-    suggestion = suggestion or did_you_mean(key, [*keys, "recipe"])
-    raise UserError(f"{key} is not a key.{suggestion} `shardmill prepare --cfg job` lists them all.")
+    raise UserError(f"{key} is not a key.{_suggestion(key)} `shardmill prepare --cfg job` lists them all.")
+
+
+def _suggestion(unknown: str) -> str:
+    keys = _keys_beside(unknown)
+    group, _, name = unknown.rpartition(".")
+    if name in _WORDS_FOR_A_URI and f"{group}.uri" in keys:
+        return f" Did you mean {group}.uri?"
+    ends_alike = [known for known in keys if known.endswith(f".{name}")]
+    return (
+        did_you_mean(unknown, keys, cutoff=0.8)
+        or did_you_mean(unknown, ends_alike, cutoff=0)
+        or did_you_mean(unknown, [*keys, "recipe"])
+    )
+
+
+def _main_key(group: str) -> str:
+    """Return the key that someone who gives the whole group a value most likely means."""
+    keys = [key for key in _keys_beside(group) if key.startswith(f"{group}.")]
+    return next((key for name in _MAIN_NAMES if (key := f"{group}.{name}") in keys), keys[0])
 
 
 def build(config: Mapping[str, Any]) -> tuple[Recipe, Execution]:
@@ -231,7 +249,10 @@ def _flatten(group: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
         elif type_of(key) and isinstance(value, Mapping):
             yield from _flatten(value, f"{key}.")
         else:
-            raise UserError(f"{key} is a group of keys, and takes no value of its own. Set one of its keys.")
+            raise UserError(
+                f"{key} is a group of keys, and takes no value of its own. Set one of its keys, "
+                f"such as {_main_key(key)}."
+            )
 
 
 def _convert(key: str, value: object, hint: Any) -> Any:

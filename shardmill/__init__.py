@@ -53,4 +53,5 @@ else:  # Hidden from type checkers, so that they report a misspelled name.
         return getattr(_import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
-        return __all__
+        # `help` and completion fetch every name that is listed here, and `Windows` raises without torch.
+        return [name for name in __all__ if name != "Windows" or _find_spec("torch")]

@@ -16,6 +16,7 @@ from prep.sources.selection import as_text
 from prep.storage.local import broken_link
 
 _WILDCARD = re.compile(r"[*?\[]")
+_LIKE_A_HUB_NAME = re.compile(r"[\w-]+/[\w-]+")
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def look_up(path: str, key: str) -> storage.Entry | FolderListing:
     if not entries and _may_be_glob(uri):
         root, entries = _glob(uri, key)
     if not entries:
-        raise UserError(f"{key}: {_nothing_at(uri)}")
+        raise UserError(f"{key}: {_nothing_at(uri)}{_other_meaning(path, key)}")
     # Only one slash is removed, since in a bucket `in/a` and `in//a` are two files.
     named = {as_text(entry.uri[len(root) :].removeprefix("/")): entry for entry in entries}
     return FolderListing(uri, root, dict(sorted(named.items())))
@@ -126,6 +127,15 @@ def _locked_folders(root: str, pattern: str) -> Iterator[str]:
                 os.scandir(folder).close()
             except PermissionError:
                 yield folder
+
+
+def _other_meaning(path: str, key: str) -> str:
+    """Return a sentence, with a space before it, if what is not a path looks like something else."""
+    if "," in path and not storage.scheme_of(path):
+        return " To name several paths, put them in brackets: [A,B]."
+    if key.endswith(".path") and _LIKE_A_HUB_NAME.fullmatch(path) and not Path(path).parent.exists():
+        return f" For a data set on the Hub, set {key.removesuffix('.path')}.dataset instead."
+    return ""
 
 
 def _nothing_at(uri: str) -> str:

@@ -23,7 +23,7 @@ from prep.errors import UserError, did_you_mean
 from prep.recipe import STATED_KEYS, Execution, Recipe, Stated
 from prep.schema import MIXTURE, build, listed_transforms
 from ray_jobs.config import CONF, WHERE_RECIPES_ARE
-from ray_jobs.config.overrides import choice_of_recipe, for_hydra, warn_of_replaced_recipes
+from ray_jobs.config.overrides import choice_of_recipe, for_hydra, warn_of_replaced_values
 
 FULL_ERROR = "HYDRA_FULL_ERROR"
 """With this set, Hydra raises its errors. Otherwise it prints them and exits with 1."""
@@ -42,7 +42,7 @@ class Settings:
 
 def compose(arguments: Sequence[str]) -> list[Settings]:
     """Return the settings of each job: several with `--multirun`, all checked before the first one runs."""
-    warn_of_replaced_recipes(arguments)
+    warn_of_replaced_values(arguments)
     arguments = [*_recipes_lists(arguments), *arguments]
     stated = [match[1] for each in arguments if (match := _SETS_THE_TOKENIZER.match(each))]
     jobs = [settings_from(name, noting(stated, values)) for name, values in run_hydra(for_hydra(arguments))]
@@ -176,6 +176,8 @@ def _explain(error: Exception) -> str:
         name = str(error.missing_cfg_file).removeprefix("recipe/")
         remedy = did_you_mean(name, error.options) or f" {WHERE_RECIPES_ARE}"
         return f"There is no recipe {name}, only {', '.join(error.options)}.{remedy}"
+    if str(error).startswith("Additional config directory"):
+        return f"{error}. {WHERE_RECIPES_ARE}"
     if isinstance(error, UnicodeDecodeError):
         return f"The recipe's file is not UTF-8: {error}. Save it as UTF-8."
     if re.search("Cannot merge (Dict|List)Config with", str(error)):

@@ -6,6 +6,7 @@ The schema knows which keys take text, so their values are quoted here.
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +16,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 
 from prep.errors import UserError
 from prep.schema import alternatives, key_types, listed_transforms, split_entry, type_of
+from ray_jobs.config import recipes
 
 _OVERRIDE = re.compile(r"([+~]*)([^=]+)(?:=(.*))?", re.DOTALL)
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -26,6 +28,7 @@ _FLAGS_WITH_A_VALUE = {"--cfg", "-c", "--package", "-p", "--info", "-i", *_FOLDE
 SWEEP_FLAGS = {"--multirun", "-m"}
 _NAMES_A_SOURCE = re.compile(r"(source|mixture\.[^.]+)\.(?:path|dataset)")
 _TAKES_A_PATH = re.compile(r"(source|mixture\.[^.]+)\.(val_)?path|output\.uri")
+_LISTS_PATHS = re.compile(r"(source|mixture\.[^.]+)\.(path|val_path|exclude)|after")
 _LISTS_TRANSFORMS = re.compile(r"\+*((?:source|mixture\.[^.]+)\.transforms)=\[([^][{}]*)\]")
 _CHAT_TEMPLATE = ".transforms.chat.template"
 """The schema does not know a transform's options, and Jinja's text is full of Hydra's grammar."""
@@ -59,11 +62,18 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def warn_of_replaced_recipes(arguments: Sequence[str]) -> None:
+def warn_of_replaced_values(arguments: Sequence[str]) -> None:
     """Hydra takes the last, where a user may well expect both."""
-    recipes = [each for each in arguments if each.startswith("recipe=")]
-    if len(set(recipes)) > 1:
-        log.warning("A job has one recipe, so only %s applies. %s", recipes[-1], _COMBINING)
+    chosen = [each for each in arguments if each.startswith("recipe=")]
+    if len(set(chosen)) > 1:
+        log.warning("A job has one recipe, so only %s applies. %s", chosen[-1], _COMBINING)
+    values = defaultdict(set)
+    for key, _, value in (each.partition("=") for each in arguments):
+        if _LISTS_PATHS.fullmatch(key) and value != "null":
+            values[key].add(value)
+    for key in values:
+        if len(values[key]) > 1:
+            log.warning("Only the last %s applies. To name several paths, write '%s=[A,B]'.", key, key)
 
 
 def split_off_names(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -100,7 +110,7 @@ def _without_list_of_transforms(override: str) -> list[str]:
 def _translate(override: str, is_sweep: bool) -> str:
     match = _OVERRIDE.fullmatch(override)
     if not match or (match[3] is None and match[1] != "~"):
-        raise UserError(f"{override} is not key=value. For input, write source.path={override}.")
+        raise UserError(f"{override} is not key=value. {_remedy_for_a_bare(override)}")
     sign, key, value = match.groups()
     if key == "recipe" and (sign or value == "null"):
         raise UserError(f"{override} names no recipe. Write recipe=NAME; recipe=text is the plain one.")
@@ -129,6 +139,14 @@ def _translate(override: str, is_sweep: bool) -> str:
         # In a key, Hydra allows no space. It would also nest `a.b`, and so discard an entry named `a`.
         return f"++{mapping}={{{name}:{value}}}"
     return f"{sign}{key}={value}"
+
+
+def _remedy_for_a_bare(word: str) -> str:
+    if word == "recipe" or word in key_types():
+        return f"Write {word}=VALUE, with no spaces."
+    if word in recipes() and not Path(word).exists():
+        return f"For the recipe, write recipe={word}."
+    return f"For input, write source.path={word}, or for several paths 'source.path=[A,B]'."
 
 
 def _is_list(value: str) -> bool:

@@ -36,7 +36,7 @@ def settings(recipe="text", **keys):
 
 
 def test_the_public_names():
-    assert sorted(dir(shardmill)) == sorted(
+    assert sorted(shardmill.__all__) == sorted(
         [
             "prepare",
             "plan",
