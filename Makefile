@@ -10,6 +10,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 demo: .venv/.installed
 	@$(BIN)/shardmill prepare recipe=demo
+	@echo "Before those commands, run: source $(BIN)/activate"
 
 test: .venv/.installed-test
 	$(PYTEST) --ignore tests/system

@@ -38,6 +38,14 @@ def test_every_recipe_and_every_page_is_listed():
     assert {path.relative_to(ROOT).as_posix() for path in PAGES[1:]} <= set(in_readme)
 
 
+def test_the_guides_can_all_be_followed_in_one_folder():
+    """A job refuses a folder that holds another job's output."""
+    pages = [PAGES[0], *(ROOT / "docs/guides").glob("*.md")]
+    written = re.compile(r"""(?:output\.uri=|"uri": ")(out/[\w/-]+)""")
+    names = [name for path in pages for name in written.findall(path.read_text())]
+    assert [name for name in names if names.count(name) > 1] == []
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", path.read_text()):

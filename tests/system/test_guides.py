@@ -218,18 +218,18 @@ def test_python(reader_on_cluster, jobs_cluster):
     printed = reader_on_cluster.follow("python", {})
 
     kept = [text for text in WEB if len(text) >= 100]
-    corpus = reader_on_cluster.output("corpus")
+    corpus = reader_on_cluster.output("python")
     assert sorted(WEB[entry["row"]] for entry in corpus.index()) == sorted(kept)
     assert len(corpus.tokens("train") + corpus.tokens("val")) == len(gpt2_tokens(kept))
     assert reader_on_cluster.output("frame").tokens() == gpt2_tokens(["A good story.", "Another story."])
-    assert reader_on_cluster.output("clean").tokens() == gpt2_tokens(["A good story."])
-    assert reader_on_cluster.output("clean").manifest["documents"]["dropped"] == {"spam": 1}
+    assert reader_on_cluster.output("no-casino").tokens() == gpt2_tokens(["A good story."])
+    assert reader_on_cluster.output("no-casino").manifest["documents"]["dropped"] == {"spam": 1}
     assert re.search(r"tokens: \{'val': 10000, 'train': \d+\}\nrefused: budget.token is not a key", printed)
 
     script = BLOCK.search((GUIDES / "python.md").read_text())[2]
     (folder / "job").mkdir()
     (folder / "job/main.py").write_text(
-        script.replace('"corpus/"', f'"{folder}/corpus"').replace('"out/corpus"', f'"{folder}/out/submitted"')
+        script.replace('"corpus/"', f'"{folder}/corpus"').replace('"out/python"', f'"{folder}/out/submitted"')
     )
     address = f"http://{jobs_cluster.nodes.head_node.webui_url}"
     reader_on_cluster.run("sh", f"ray job submit --address {address} --working-dir job -- python main.py")
@@ -256,7 +256,7 @@ def test_own_transform(reader_on_cluster):
     (reader_on_cluster.folder / "words.txt").write_text("\n".join(" ".join(WEB).split()))
     printed = reader_on_cluster.follow("own-transform", {})
 
-    clean, scored = reader_on_cluster.output("clean"), reader_on_cluster.output("scored")
+    clean, scored = reader_on_cluster.output("no-spam"), reader_on_cluster.output("scored")
     kept = [page["text"].strip() for page in pages if "casino" not in page["url"]]
     assert clean.tokens() == gpt2_tokens(kept)
     assert clean.manifest["documents"]["dropped"] == {"spam": 10}
@@ -304,7 +304,7 @@ def test_decontamination(reader, hub):
     write_parquet(reader.folder / "corpus/web.parquet", WEB)
     printed = reader.follow("decontamination", {})
 
-    assert reader.output("clean").tokens() == gpt2_tokens([t for t in WEB if t not in long[:2]])
+    assert reader.output("decontaminated").tokens() == gpt2_tokens([t for t in WEB if t not in long[:2]])
     assert reader.output("all").tokens() == gpt2_tokens(WEB)
     assert f"web.parquet {WEB.index(long[0])} openai/gsm8k:main: line 1" in printed
     assert "exam: 1 of 1 item (100.0%), in 1 kept document" in printed
@@ -370,7 +370,7 @@ def test_canonical_mask(reader):
     plain, masked = map(float, re.findall(r"the mask: +([\d.]+|inf)$", printed, re.MULTILINE))
     assert masked < plain
     with_shards, alone = (
-        np.load(reader.folder / f"out/{name}/canonical_mask.npy", "r") for name in ("corpus", "mask")
+        np.load(reader.folder / f"out/{name}/canonical_mask.npy", "r") for name in ("masked", "mask")
     )
     assert np.array_equal(with_shards, alone)
     t, he = 256, 258  # The guide's example: " t" and "he".
@@ -414,8 +414,10 @@ def test_crawl(reader, hub):
 
     assert reader.output("crawl").manifest["documents"]["dropped"] == {"language": 1, "near_duplicate": 1}
     assert reader.output("dump").tokens() == reader.output("crawl").tokens()
-    assert reader.output("mine").tokens() == gpt2_tokens([f"{warcs.ARTICLE} Write to ann@mail.org about it."])
-    steps = reader.output("mine").manifest["recipe"]["source"]["transforms"]
+    assert reader.output("my-crawl").tokens() == gpt2_tokens(
+        [f"{warcs.ARTICLE} Write to ann@mail.org about it."]
+    )
+    steps = reader.output("my-crawl").manifest["recipe"]["source"]["transforms"]
     assert [step["name"] for step in steps[:2]] == ["url", "extract"]
     assert reader.output("like_datatrove").manifest["documents"]["kept"] == 1
 
@@ -461,14 +463,13 @@ def test_chat(reader, hub):
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     names = "tokenizer.json", "tokenizer_config.json"
     hub.add(model, {name: hub_file(model, name).read_bytes() for name in names}, kind="model")
-    (reader.folder / "examples").symlink_to(ROOT / "examples")
     printed = reader.follow("chat", {})
 
-    assert "There are 24 \N{MULTIPLICATION SIGN} 60 = 1,440 minutes in a day.<|im_end|>\n" in printed
-    assert "example-10 tool_calls_omitted" in printed
-    assert pq.read_table(reader.folder / "out/chat/train_000.parquet").num_rows == 9
+    assert "There are 1,440.<|im_end|>\n" in printed
+    assert "rain tool_calls_omitted" in printed
+    assert pq.read_table(reader.folder / "out/sft/train_000.parquet").num_rows == 2
     (lengths,) = pq.read_table(reader.folder / "out/packed/train_000.parquet")["seq_lengths"].to_pylist()
-    assert len(lengths) == 9
+    assert len(lengths) == 2
 
 
 def test_code(reader, hub):
@@ -491,12 +492,11 @@ def test_code(reader, hub):
 
 
 def test_clean_text(reader):
-    reader = reader
     write_parquet(reader.folder / "corpus/web.parquet", {"text": WEB * 2, "year": [1999] * 2 * len(WEB)})
     printed = reader.follow("clean-text", {})
 
     assert "['text', 'id', 'token_count', 'year']" in printed
-    clean, tokens = reader.output("clean"), reader.output("tokens")
+    clean, tokens = reader.output("clean"), reader.output("clean-tokens")
     assert clean.names("val") + clean.names("train") == ["validation_000.jsonl.zst", "train_000.jsonl.zst"]
     long_enough = [text for text in WEB if len(gpt2_tokens([text])) >= 20]
     assert sorted(texts_of(clean, "val") + texts_of(clean)) == sorted(long_enough)
