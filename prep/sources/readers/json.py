@@ -4,7 +4,7 @@ import codecs
 import json
 import math
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache
@@ -33,6 +33,7 @@ from prep.sources.cutting import (
     separated,
 )
 from prep.sources.files import Slice, SourceFile
+from prep.sources.readers.json_bulk import BulkParser
 from prep.sources.readers.json_layout import JsonLayout
 from prep.sources.records import Batch, Reader, Request, missing_column, record_table
 from prep.sources.values import Faults, from_python, nulls, values_within
@@ -67,8 +68,8 @@ class Repaired(NamedTuple):
 
 
 Parsed = Object | Repaired | Fault
-ParsedRuns = Generator[tuple[RecordRun, Int64s, list[Parsed | None]]]
-"""Each run, its rows that hold more than white space, and what those hold."""
+ParsedRuns = Generator[tuple[RecordRun, Int64s, Iterable[Parsed | None]]]
+"""Each run, its rows that hold more than white space, and what those hold. Lines are parsed on demand."""
 
 
 def parse(text: bytes | memoryview, file: SourceFile, string_key: str | None) -> Parsed | None:
@@ -256,12 +257,19 @@ def _string_key(file: SourceFile, source: Source) -> str | None:
 def read(piece: Slice, request: Request) -> Iterator[Batch]:
     file, row = piece.file, 0
     is_checked = piece.start > 0
-    for run, rows, parsed in _parsed_runs(piece, request.source):
-        first = _fields_of(parsed[0]) if parsed else {}
-        if not is_checked and _missing_columns(file, first, request.columns):
-            check(file, request)
-        is_checked = True
-        records = _records(file, run, row, rows, parsed, request)
+    bulk = None if JsonLayout.of(file) else BulkParser(request.columns)
+    for run, rows, unparsed in _parsed_runs(piece, request.source):
+        if bulk and (values := bulk.parse(run, rows)):
+            records = record_table(file, row + rows, values, {})
+        else:
+            parsed = list(unparsed)
+            first = _fields_of(parsed[0]) if parsed else {}
+            if not is_checked and _missing_columns(file, first, request.columns):
+                check(file, request)
+            is_checked = True
+            records = _records(file, run, row, rows, parsed, request)
+            if bulk:
+                bulk.learn_from([each for each in parsed if type(each) is dict])
         row += len(run)
         yield Batch(records, row, run.stored_bytes)
 
@@ -322,7 +330,14 @@ def _parsed_lines(piece: Slice, source: Source, in_full: bool) -> ParsedRuns:
     string_key = _string_key(piece.file, source)
     for run in separated(piece, LINE_END, source.max_document_bytes, in_full):
         rows = np.flatnonzero(has_more_than(WHITE_SPACE, run.data, run.starts, run.stops))
-        yield run, rows, [parse(line, piece.file, string_key) for line in run.records(rows)]
+        yield run, rows, _parse_lines(run, rows, piece.file, string_key)
+
+
+def _parse_lines(
+    run: RecordRun, rows: Int64s, file: SourceFile, string_key: str | None
+) -> Iterator[Parsed | None]:
+    for line in run.records(rows):
+        yield parse(line, file, string_key)
 
 
 def _row_word(file: SourceFile) -> str:
