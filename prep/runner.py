@@ -207,7 +207,8 @@ class ThreadRunner:
             if service.resources.device == "gpu" and not has_cuda(service.resources.name):
                 raise service.resources.no_gpu_error()
             make_worker = partial(make_worker, LocalClient(service, self._threads))
-        return _on_threads(make_worker, items, self._threads if is_thread_safe else 1)
+        threads = self._threads if is_thread_safe else 1
+        return _on_threads(make_worker, items, threads, spare=1 if may_stop_early else 4 * threads)
 
     def start(
         self, function: Callable[[Shared, Device], Result], shared: Shared, resources: Resources
@@ -223,7 +224,7 @@ class ThreadRunner:
 
 
 def _on_threads(
-    make_worker: MakeWorker[Item, Result], items: Sequence[Item], threads: int
+    make_worker: MakeWorker[Item, Result], items: Sequence[Item], threads: int, spare: int
 ) -> Generator[Result, int | None]:
     idle: SimpleQueue[Callable[[Item], Iterable[Result]]] = SimpleQueue()
 
@@ -240,7 +241,7 @@ def _on_threads(
 
     first: int | None = 0
     while first is not None:
-        with closing(chain_ahead(work_on, islice(items, first, None), threads)) as results:
+        with closing(chain_ahead(work_on, islice(items, first, None), threads, spare)) as results:
             first = None
             for result in results:
                 if first := (yield result):

@@ -106,8 +106,11 @@ def chain_ahead(
     function: Callable[[Item], Iterable[Result]],
     items: Iterable[Item],
     threads: int,
+    spare: int = 1,
 ) -> Generator[Result]:
     """Chain the streams that a function gives for the items. A result is yielded as soon as it is next.
+
+    While one item is slow, the other threads go on with up to `spare` more items than there are threads.
 
     When this ends, in any way, it cancels the threads. Unless it was interrupted, it then waits for
     them, so that none writes after the caller has gone on. With one thread, it runs on the caller's.
@@ -139,7 +142,7 @@ def chain_ahead(
     try:
         for item in items:
             running.append(start(item))
-            if len(running) > threads:
+            if len(running) >= threads + spare:
                 yield from running.popleft()
         while running:
             yield from running.popleft()

@@ -1,8 +1,9 @@
 """Writes a parquet file whose columns are lists of integers, several times as fast as pyarrow does.
 
 pyarrow computes two nesting levels for every token of every column, and looks each value up in a hash table.
-Here no list is null or empty, so the levels follow from the rows' lengths. Ids are small, so an array serves
-as the dictionary. And a column that repeats another, as `labels` may repeat `input_ids`, is compressed once.
+Here no list is null or empty, so the levels follow from the rows' lengths. Ids are small, so an id's
+index in the dictionary comes from a subtraction or from an array. And where `labels` repeats `input_ids`, the
+two are compressed only once.
 
 The file uses only what every reader knows: dictionaries, version 1 pages, and zstd. The fields of
 the structs have the numbers that parquet.thrift gives them.
@@ -10,6 +11,7 @@ the structs have the numbers that parquet.thrift gives them.
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,10 @@ from prep.sources.readers.parquet_pages import DATA_PAGE, DICTIONARY_PAGE
 MOST_VALUES_IN_A_PAGE = 1 << 22
 """A page states its size in 32 bits. Only a row group with a very long document needs a second page."""
 LARGEST_LOOKUP_TABLE = 1 << 22
+VALUES_IN_A_GLANCE = 1 << 12
+"""So many are compared first, which is enough to tell most columns apart."""
+VALUES_FOR_AN_ENTRY = 8
+"""With at least so many values for each number in their range, the whole range serves as the dictionary."""
 
 INT32, INT64 = 1, 2
 OPTIONAL, REPEATED = 1, 2
@@ -42,14 +48,26 @@ class ListColumn(NamedTuple):
     values: NDArray[Any]
     """Of all rows, end to end. They may have any integer type, but must fit the column's."""
 
-    def equals(self, other: "ListColumn") -> bool:
-        return all(mine is its or np.array_equal(mine, its) for mine, its in zip(self, other, strict=True))
+    def padding_against(self, other: "ListColumn") -> Int64s | None:
+        """Return where the columns differ, provided that each of them has only one value there."""
+        if not np.array_equal(self.lengths, other.lengths):
+            return None
+        for stop in (VALUES_IN_A_GLANCE, None):
+            places = np.flatnonzero(self.values[:stop] != other.values[:stop])
+            if any((each.values[places] != each.values[places[:1]]).any() for each in (self, other)):
+                return None
+        return places
 
 
 class _StoredPage(NamedTuple):
     header: bytes
     data: storage.Bytes
     uncompressed_size: int
+
+
+class _EncodedColumn(NamedTuple):
+    dictionary: NDArray[Any]
+    pages: list[_StoredPage]
 
 
 class ListWriter:
@@ -60,12 +78,10 @@ class ListWriter:
         self._write(MAGIC)
 
     def write_row_group(self, columns: Sequence[ListColumn]) -> None:
-        first = _dictionary_and_pages(columns[0])
         chunks: list[thrift.Value] = []
         size = 0
-        for field, column in zip(self._schema, columns, strict=True):
-            dictionary, pages = first if column.equals(columns[0]) else _dictionary_and_pages(column)
-            pages = [_dictionary_page(dictionary, field), *pages]
+        for field, column, encoded in zip(self._schema, columns, _encode_columns(columns), strict=True):
+            pages = [_dictionary_page(encoded.dictionary, field), *encoded.pages]
             chunks.append(self._write_chunk(field, len(column.values), pages))
             size += _uncompressed_size(pages)
         rows = len(columns[0].lengths)
@@ -115,17 +131,41 @@ def _schema_nodes(field: pa.Field) -> list[Struct]:
     return [{3: OPTIONAL, 4: field.name, 5: 1, 6: LIST, 10: {3: {}}}, {3: REPEATED, 4: "list", 5: 1}, element]
 
 
-def _dictionary_and_pages(column: ListColumn) -> tuple[NDArray[Any], list[_StoredPage]]:
+def _encode_columns(columns: Sequence[ListColumn]) -> list[_EncodedColumn]:
+    """If a column differs from the first only in its padding, the two get the same data pages.
+
+    The padding then has a dictionary entry of its own, which holds another value in each column.
+    """
+    first, *others = columns
+    found = ((at, first.padding_against(other)) for at, other in enumerate(others, 1))
+    twin, padding = next((each for each in found if each[1] is not None), (None, None))
+    if twin is None or padding is None:
+        return [_encode(column, *_dictionary_encode(column.values)) for column in columns]
+    dictionary, indices = _dictionary_encode(first.values)
+    if len(padding):
+        indices = indices.astype(np.min_scalar_type(len(dictionary)), copy=False)
+        indices[padding] = len(dictionary)
+    own, twins = (np.append(dictionary, each.values[padding[:1]]) for each in (first, columns[twin]))
+    shared = _encode(first, own, indices)
+    known = {0: shared, twin: shared._replace(dictionary=twins)}
+    return [
+        known.get(at) or _encode(each, *_dictionary_encode(each.values)) for at, each in enumerate(columns)
+    ]
+
+
+def _encode(column: ListColumn, dictionary: NDArray[Any], indices: NDArray[Any]) -> _EncodedColumn:
     assert column.lengths.all(), "an empty list would need another definition level"
-    dictionary, indices = _dictionary_encode(column.values)
-    return dictionary, list(_data_pages(indices, offsets_of(column.lengths), len(dictionary)))
+    return _EncodedColumn(dictionary, list(_data_pages(indices, offsets_of(column.lengths), len(dictionary))))
 
 
 def _dictionary_encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return the distinct values in order, and each value's index among them, in the fewest whole bytes."""
+    """Return a dictionary that has the values, and each one's index in it, in the fewest whole bytes."""
     low, high = int(values.min()), int(values.max())
-    if high - low <= 1:  # As in an attention mask.
-        return np.arange(low, high + 1), (values != low).view(np.uint8)
+    if high - low < min(1 << 16, len(values) // VALUES_FOR_AN_ENTRY):
+        index_type = np.min_scalar_type(high - low)
+        indices = values.astype(index_type)  # Both this and the subtraction wrap around.
+        indices -= np.array(low).astype(index_type)
+        return np.arange(low, high + 1), indices
     if high - low > LARGEST_LOOKUP_TABLE:
         dictionary, indices = np.unique(values, return_inverse=True)
         return dictionary, indices.astype(np.min_scalar_type(len(dictionary) - 1))
@@ -158,7 +198,13 @@ def _data_pages(indices: NDArray[Any], row_starts: Int64s, distinct: int) -> Ite
 
 def _dictionary_page(dictionary: NDArray[Any], field: pa.Field) -> _StoredPage:
     data = dictionary.astype("<i4" if _stored_type(field) == INT32 else "<i8").tobytes()
-    return _page(DICTIONARY_PAGE, {7: {1: len(dictionary), 2: PLAIN}}, data)
+    return _page_of_entries(len(dictionary), data)
+
+
+@lru_cache(maxsize=8)
+def _page_of_entries(count: int, data: bytes) -> _StoredPage:
+    """Where a dictionary is a whole range, most row groups have the same one."""
+    return _page(DICTIONARY_PAGE, {7: {1: count, 2: PLAIN}}, data)
 
 
 def _page(kind: int, details: Struct, data: bytes) -> _StoredPage:

@@ -69,3 +69,19 @@ def test_a_long_row_goes_on_in_the_next_page(monkeypatch):
 def test_equal_values_in_other_rows_are_not_taken_for_a_repeated_column():
     values = np.arange(4)
     check([[ListColumn(np.array(lengths), values) for lengths in ([1, 3], [2, 2], [3, 1])]])
+
+
+@pytest.mark.parametrize("distinct", [1, 2, 255, 256, 257, 1 << 16])
+@pytest.mark.parametrize("low", [-100, 40_000])
+def test_padded_labels_share_the_pages_of_the_ids(monkeypatch, low, distinct):
+    monkeypatch.setattr(list_writer, "VALUES_FOR_AN_ENTRY", 1)
+    ids = np.tile(low + np.random.default_rng(0).permutation(distinct).astype(np.int32), 2)
+    ids = np.r_[ids, ids[:1], ids[:1]]  # The pad id is in the text too.
+    is_text = np.arange(len(ids)) < len(ids) - 2
+    lengths = np.array([1, len(ids) - 1])
+    columns = [
+        ListColumn(lengths, each) for each in (ids, np.arange(len(ids)) % 5, np.where(is_text, ids, -1))
+    ]
+    check([columns])
+    of_ids, _, of_labels = list_writer._encode_columns(columns)
+    assert of_ids.pages is of_labels.pages
