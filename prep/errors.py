@@ -1,7 +1,7 @@
 """The errors that reach a user as a message rather than a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(Exception):
@@ -20,3 +20,9 @@ def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a sentence that suggests the nearest choice, with a space before it, or nothing."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def refuse_first(conflicts: Iterator[str]) -> None:
+    """Raise the first of these messages, if there is one. So a check may assume that earlier ones passed."""
+    if conflict := next(conflicts, None):
+        raise UserError(conflict)

@@ -16,11 +16,11 @@ from prep.loader.output import Output
 from prep.numerals import plural
 from prep.progress import Progress
 from ray_jobs.config.keywords import compose_keywords
-from ray_jobs.inspection import remedy_for, verify_output
 from ray_jobs.results import PlanResult, VerifyResult, plan_result
 from ray_jobs.runners.guest import start_as_guest
 from ray_jobs.terminal.live import showing
 from ray_jobs.terminal.summary import warn_about
+from ray_jobs.verification import remedy_for, verify_output
 
 MOST_BAD_FILES_NAMED = 20
 PARALLELISM = "TOKENIZERS_PARALLELISM"
@@ -65,10 +65,10 @@ def plan(
     """Check a job, and estimate its output from a sample. This takes the arguments of `prepare`."""
     settings, data = compose_keywords(recipe, keys)
     with tempfile.TemporaryDirectory() as folder, naming_data(folder):
-        planned = estimate_job(with_data(settings.recipe, data, folder), settings.execution)
-    for warning in planned[1].warnings:
+        estimate = estimate_job(with_data(settings.recipe, data, folder), settings.execution)
+    for warning in estimate.warnings:
         log.warning(warning)
-    return plan_result(*planned)
+    return plan_result(estimate)
 
 
 @_keeping_parallelism()

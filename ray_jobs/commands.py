@@ -48,13 +48,13 @@ def plan(arguments: Sequence[str]) -> Result:
 
     from prep.job.estimate import estimate_job
     from ray_jobs.results import plan_result
-    from ray_jobs.terminal.summary import show_estimate
+    from ray_jobs.terminal.estimate import show_estimate
 
     results = []
     for settings in jobs:
-        planned = estimate_job(settings.recipe, settings.execution)
-        show_estimate(*planned)
-        results.append(plan_result(*planned))
+        estimate = estimate_job(settings.recipe, settings.execution)
+        show_estimate(estimate)
+        results.append(plan_result(estimate))
     return _as_one(results, arguments)
 
 
@@ -96,8 +96,8 @@ def inspect_step(flags: Namespace) -> Result:
 
 
 def verify(uri: str, samples: int, on_ray: bool, run_function: bool) -> Result:
-    from ray_jobs.inspection import show_verification, verify_output
     from ray_jobs.runners import start_runner
+    from ray_jobs.verification import show_verification, verify_output
 
     result = verify_output(uri, samples, start_runner if on_ray else None, run_function)
     show_verification(uri, result)

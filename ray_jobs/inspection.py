@@ -1,14 +1,11 @@
-"""The commands that look at a finished output: `shardmill inspect` and `shardmill verify`."""
+"""`shardmill inspect`: an output's summary, or where one token or document came from."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import MANIFEST
 from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
 from prep.loader.files import ListedFiles
@@ -18,11 +15,9 @@ from prep.loader.originals import InputFile, InputFiles
 from prep.loader.output import LossMask, TokenArray, check_position, check_split
 from prep.loader.text import text_at
 from prep.numerals import plural, share
-from prep.output.manifest import DamagedManifestError, Json, Manifest
-from prep.parts.workspace import SharedStorageCheck
-from prep.recipe import Execution, SplitName
-from prep.runner import Runner, ThreadRunner
-from ray_jobs.results import VerifyResult, output_result
+from prep.output.manifest import Json, Manifest
+from prep.recipe import SplitName
+from ray_jobs.results import output_result
 from ray_jobs.terminal.lookup import show_lookup
 from ray_jobs.terminal.summary import show_summary
 from ray_jobs.terminal.text import (
@@ -33,14 +28,9 @@ from ray_jobs.terminal.text import (
     say_highlighted,
     say_quoted,
     say_table,
-    tell,
 )
 
-if TYPE_CHECKING:
-    from prep.job.setup import StartRunner
-
 MARKS = "⟦⟧"
-FILES_AT_ONCE = 4
 
 
 def inspect(uri: str, split: SplitName, at: int | None, context: int) -> Json:
@@ -165,56 +155,3 @@ def inspect_id(uri: str, id_: str) -> Json:
         raise UserError("--id is not valid UTF-8, and every id is. Copy it from the input or the index.")
     show_lookup(found := look_up(output_uri, Manifest.load(output_uri), id_))
     return asdict(found)
-
-
-def verify_output(
-    uri: str, samples: int, start_ray: "StartRunner | None", run_function: bool
-) -> VerifyResult:
-    from prep.verify import Findings, verify  # It loads the compiler, which `inspect` does not need.
-
-    output_uri = storage.absolute(uri)
-    try:
-        manifest = Manifest.load(output_uri)
-        with _runner(output_uri, start_ray) as runner:
-            findings = verify(output_uri, manifest, samples, runner, run_function)
-    except DamagedManifestError as error:
-        findings = Findings({MANIFEST: error.fault})
-    return {
-        "uri": storage.shown(output_uri),
-        "faults": dict(sorted(findings.faults.items())),
-        "warnings": findings.warnings,
-        "coverage": findings.coverage,
-    }
-
-
-def show_verification(uri: str, result: VerifyResult) -> None:
-    for warning in result["warnings"]:
-        tell(f"Warning: {warning}")
-    if faults := result["faults"]:
-        for name in faults:
-            tell(f"{name}: {faults[name]}")
-        tell(f"{plural(len(faults), 'bad file')}. {remedy_for(faults)}")
-        return
-    manifest = Manifest.load(storage.absolute(uri))
-    holds = plural(manifest.tokens(), "token")
-    if manifest.recipe.train_tokenizer.only:
-        holds = f"a tokenizer of {plural(manifest.tokenizer['id_limit'], 'id')}"
-    say(f"{uri} is whole: {plural(len(manifest.files), 'file')}, {holds}.")
-    if result["coverage"]:
-        say_table(list(result["coverage"].items()))
-
-
-def remedy_for(faults: Collection[str]) -> str:
-    if MANIFEST in faults:  # Without it, the job would not know the other files for its own.
-        return "Run the job again, into an empty folder."
-    return f"Remove {'them' if len(faults) > 1 else 'it'}, and run the job again."
-
-
-@contextmanager
-def _runner(output_uri: str, start_ray: "StartRunner | None") -> Iterator[Runner]:
-    if not start_ray:
-        yield ThreadRunner(FILES_AT_ONCE)
-        return
-    with start_ray(Execution(mode="ray")) as runner:
-        runner.on_other_nodes(SharedStorageCheck({"The output": storage.join(output_uri, MANIFEST)}))
-        yield runner

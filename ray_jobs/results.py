@@ -1,6 +1,7 @@
 """What `--json` prints, and what `shardmill.plan` and `verify` return. These keys are public."""
 
 import math
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 from prep import storage
@@ -8,10 +9,11 @@ from prep.output.manifest import Manifest
 from prep.recipe import SPLITS
 
 if TYPE_CHECKING:
+    from prep.job.compare import TokenizerComparison
     from prep.job.estimate import Estimate, SourceEstimate
     from prep.job.training import TrainingSource
     from prep.parts.funnel import FunnelRow
-    from prep.resolve.step import Job
+    from prep.parts.receipt import Counts
 
 
 class DocumentCounts(TypedDict):
@@ -91,12 +93,11 @@ def output_result(output_uri: str, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResult:
-    sample = estimate.sample
+def plan_result(estimate: "Estimate") -> PlanResult:
     result: PlanResult = {
-        "uri": storage.shown(job.output.uri),
-        "finished": is_finished,
-        "sample": {"read": sample.records, "kept": sample.documents, "dropped": dict(sample.dropped)},
+        "uri": storage.shown(estimate.job.output.uri),
+        "finished": estimate.is_finished,
+        "sample": _document_counts(estimate.sample),
         "available_tokens": _whole(estimate.input_tokens),
         "tokens": {split: _whole(estimate.tokens[split]) for split in SPLITS},
         "shards": {split: _whole(estimate.shards[split]) for split in SPLITS},
@@ -108,6 +109,36 @@ def plan_result(job: "Job", estimate: "Estimate", is_finished: bool) -> PlanResu
     if estimate.training:
         result["training"] = list(map(_planned_training, estimate.training))
     return result
+
+
+def comparison_result(comparison: "TokenizerComparison") -> dict[str, Any]:
+    return {
+        "sources": [
+            {
+                "name": each.name,
+                "share": each.share,
+                "text_bytes": each.counts.text_bytes,
+                "sample": _document_counts(each.counts),
+            }
+            for each in comparison.sources
+        ],
+        "tokenizers": [
+            {
+                "name": each.name,
+                "vocabulary_size": each.vocabulary_size,
+                **asdict(each.overall),
+                "sources": [
+                    {"name": source.name, **asdict(score)}
+                    for source, score in zip(comparison.sources, each.by_source, strict=True)
+                ],
+            }
+            for each in comparison.tokenizers
+        ],
+    }
+
+
+def _document_counts(counts: "Counts") -> DocumentCounts:
+    return {"read": counts.records, "kept": counts.documents, "dropped": dict(counts.dropped)}
 
 
 def _planned_training(source: "TrainingSource") -> PlannedTraining:

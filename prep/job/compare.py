@@ -17,7 +17,7 @@ from prep.output.folder import OutputFolder, outputs_among
 from prep.parts.receipt import Counts
 from prep.recipe import Budget, Count, Execution, Recipe, TokenizerSettings
 from prep.resolve.checks import NO_INPUT, check_recipe
-from prep.resolve.shard_tokenizer import as_plain_text, with_tokenizer
+from prep.resolve.shard_tokenizer import open_shards
 from prep.resolve.sources import ResolvedSource, naming_source, resolve_sources
 from prep.threads import map_ahead
 from prep.tokenizer.engine import Engine
@@ -114,7 +114,7 @@ def _resolve_sources(recipe: Recipe) -> list[ResolvedSource]:
     )
     check_recipe(plain)
     sources = resolve_sources(plain, outputs_among, lambda folder: OutputFolder(folder).as_input())
-    return [as_plain_text(_opened(source, recipe.tokenizer)) for source in sources]
+    return [_opened(source, recipe.tokenizer).as_plain_text() for source in sources]
 
 
 def _opened(source: ResolvedSource, settings: TokenizerSettings) -> ResolvedSource:
@@ -123,7 +123,7 @@ def _opened(source: ResolvedSource, settings: TokenizerSettings) -> ResolvedSour
         return source
     if source.settings.tokenizer:
         settings = TokenizerSettings(source.settings.tokenizer, frame=settings.frame)
-    return with_tokenizer(source, settings, resolve_tokenizer(settings))
+    return open_shards(source, settings, resolve_tokenizer(settings))
 
 
 def _resolve_tokenizer(name: str, settings: TokenizerSettings) -> TokenizerSpec:

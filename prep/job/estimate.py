@@ -16,6 +16,7 @@ from prep.encode.step import text_keeping
 from prep.formats import format_of
 from prep.formats.format import Chunk, ShardShape
 from prep.formats.text import TextFormat
+from prep.job.placement import Placement, place
 from prep.job.sample import Sampler, available_tokens, block_weights
 from prep.job.scratch import ScratchEstimate
 from prep.job.used import used_tokens
@@ -63,6 +64,9 @@ class SourceEstimate:
 
 @dataclass(frozen=True)
 class Estimate:
+    job: Job
+    is_finished: bool
+    placement: Placement
     sample: Counts
     bytes_per_token: float | None
     input_tokens: float
@@ -84,8 +88,8 @@ class Estimate:
     """What a BPE would be trained on."""
 
 
-def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, bool]:
-    """Make the checks that a run would begin with. Also return whether the job is already finished."""
+def estimate_job(recipe: Recipe, execution: Execution) -> Estimate:
+    """Make the checks that a run would begin with, and then estimate from a sample."""
     job = resolve(recipe, execution)
     if execution.push_dataset:
         from prep.publish.hub import check_dropped, check_name  # The Hub's client is slow to import.
@@ -94,27 +98,23 @@ def estimate_job(recipe: Recipe, execution: Execution) -> tuple[Job, Estimate, b
         check_dropped(recipe, execution.push_private)
     is_finished = job.finished() is not None
     if not job.training:
-        return job, estimate(job), is_finished
+        return _estimate_shards(job, is_finished)
     from prep.job.training import estimate_training  # It loads the compiler.
 
     job, training, warnings = estimate_training(job, job.training)
-    planned = estimate(job)
+    planned = _estimate_shards(job, is_finished)
     sample = planned.sample if job.sources else Counts.sum(each.sample for each in training)
-    return (
-        job,
-        replace(planned, sample=sample, training=training, warnings=warnings + planned.warnings),
-        is_finished,
-    )
+    return replace(planned, sample=sample, training=training, warnings=warnings + planned.warnings)
 
 
-def estimate(job: Job) -> Estimate:
-    load_once = cache(load_engine)
+def _estimate_shards(job: Job, is_finished: bool) -> Estimate:
+    load_once, placement = cache(load_engine), place(job)
     everything: list[EncodedRecords] = []
     warnings = list(moving_validation(job.recipe, job.sources))
     sources: list[SourceEstimate] = []
     dropped_bytes = 0.0
     least_train = None if PACKERS[job.recipe.pack.mode].leaves_room else job.row_length
-    input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job)
+    input_tokens, tokens, scratch = 0.0, dict.fromkeys(SPLITS, 0.0), ScratchEstimate(job, placement)
     for source in job.sources:
         with naming_source(source.name):
             sampler = Sampler(job, source, load_once)
@@ -154,6 +154,9 @@ def estimate(job: Job) -> Estimate:
         shards["val"] = sum(each.val_tokens != 0 for each in sources)
     old = Manifest.find(job.output.uri)
     return Estimate(
+        job,
+        is_finished,
+        placement,
         _counts(everything),
         _text_bytes_per_token(job, _counts(everything)),
         input_tokens,

@@ -33,6 +33,8 @@ class Pace(NamedTuple):
 
 
 PLAIN, WITH_TRANSFORMS, WITH_USER_CODE = Pace(10, 0.3), Pace(100, 0.8), Pace(1000, 1)
+MINHASH, GLOBAL_SHUFFLE = Pace(5, 0.3), Pace(4, 0.3)
+"""These are added to a source's own pace."""
 
 
 @dataclass(frozen=True)
@@ -90,10 +92,15 @@ def _repays_rays_start(job: Job, threads: int) -> bool:
 
 def _work(job: Job) -> Iterator[tuple[ResolvedSource, Pace, float]]:
     """Yield each pass over a source, with the bytes of text that it takes."""
+    later = [MINHASH] if job.recipe.dedup.mode == "minhash" else []
+    if job.recipe.shuffle.mode == "global":
+        later.append(GLOBAL_SHUFFLE)
     for source in job.sources:
         budget = source.budget.tokens or source.budget.train_tokens
         most = BYTES_IN_A_TOKEN * budget if budget and source.may_stop_early else math.inf
-        yield source, _pace_of(source), min(_text_bytes(source), most)
+        text_bytes = min(_text_bytes(source), most)
+        for pace in (_pace_of(source), *later):
+            yield source, pace, text_bytes
     if training := job.training:
         shares = shares_of_sample(training, list(map(_text_bytes, training.sources)))
         for source, share in zip(training.sources, shares, strict=True):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from prep.encode.blocks import estimate_parts
 from prep.formats import text_format
-from prep.job.placement import place
+from prep.job.placement import Placement
 from prep.machine import allowed_cpus
 from prep.parts.volume import Usage, Volume
 from prep.recipe import SPLITS, Shuffle, SplitName
@@ -32,8 +32,8 @@ BYTES_FOR_A_COUNT = 2.5
 
 
 class ScratchEstimate:
-    def __init__(self, job: Job) -> None:
-        self._job, self._filter = job, corpus_filter(job.recipe.dedup)
+    def __init__(self, job: Job, placement: Placement) -> None:
+        self._job, self._placement, self._filter = job, placement, corpus_filter(job.recipe.dedup)
         self._room = estimate_earlier_keys(job.earlier, job.recipe)
         self._splits: dict[SplitName, dict[str | None, Volume]] = {split: {} for split in SPLITS}
 
@@ -99,8 +99,7 @@ class ScratchEstimate:
 
     def _blocks_at_once(self, source: ResolvedSource) -> float:
         """A cluster's size is not known before it starts, so this machine stands for it."""
-        placement = place(self._job)
-        workers = placement.workers or allowed_cpus()
-        if placement.mode == "ray":
+        workers = self._placement.workers or allowed_cpus()
+        if self._placement.mode == "ray":
             return BLOCKS_FOR_A_RAY_WORKER * workers
         return 1 if source.settings.user_code else workers

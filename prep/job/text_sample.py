@@ -29,7 +29,7 @@ from prep.tokenizer.engine import UInt8s, joined_text, split_text
 from prep.transforms.pipeline import naming_record
 
 PLACES = 16
-"""The input is divided into this many stretches, and the start of each is read."""
+"""The input is divided into this many ranges of blocks, and the start of each is read."""
 READ_FACTOR = 32
 """At least so many times the sample's size is read."""
 TRANSFORMED_FACTOR = 2
@@ -51,25 +51,25 @@ class SampledText:
 def sample_text(source: ResolvedSource, sample_bytes: int) -> SampledText:
     """Return about so many bytes of text, or all of a smaller source. Validation is left out."""
     source.pipeline.needs.check_this_machine()
-    stretches, transform = _read_stretches(source, sample_bytes), source.pipeline.load()
-    total, kept_bytes = sum(each.estimated_bytes for each in stretches), 0
+    ranges, transform = _read_ranges(source, sample_bytes), source.pipeline.load()
+    total, kept_bytes = sum(each.estimated_bytes for each in ranges), 0
     wanted = sample_bytes * (TRANSFORMED_FACTOR if source.settings.transforms else READ_FACTOR)
     # The transforms may drop most records, or most of a page. Then a further round draws more.
-    while any(each.has_more for each in stretches) and kept_bytes < sample_bytes:
-        for stretch in stretches:
-            for block, drawn in stretch.draw(wanted * stretch.estimated_bytes / total):
+    while any(each.has_more for each in ranges) and kept_bytes < sample_bytes:
+        for sampled in ranges:
+            for block, drawn in sampled.draw(wanted * sampled.estimated_bytes / total):
                 with naming_record(block, drawn, source.settings):
-                    stretch.add(transform(drawn))
-        wanted, kept_bytes = 2 * wanted, sum(each.counts.text_bytes for each in stretches)
-    all_text = max(sample_bytes, sum(each.estimated_text for each in stretches))
-    excerpts = [_thin(each.texts, sample_bytes / all_text * each.estimated_text) for each in stretches]
+                    sampled.add(transform(drawn))
+        wanted, kept_bytes = 2 * wanted, sum(each.counts.text_bytes for each in ranges)
+    all_text = max(sample_bytes, sum(each.estimated_text for each in ranges))
+    excerpts = [_thin(each.texts, sample_bytes / all_text * each.estimated_text) for each in ranges]
     texts = one_array(pa.chunked_array(excerpts, pa.large_string()))
-    counts = Counts.sum(each.counts for each in stretches)
+    counts = Counts.sum(each.counts for each in ranges)
     return SampledText(texts, replace(counts, text_bytes=len(joined_text(texts)[0])))
 
 
-class _SampledStretch:
-    """The records that were read from the start of one stretch. They are drawn in a random order."""
+class _SampledRange:
+    """The records that were read from the start of one range of blocks. They are drawn in a random order."""
 
     def __init__(self, batches: Sequence[tuple[Block, Records]], estimated_bytes: float) -> None:
         self.estimated_bytes = estimated_bytes
@@ -140,23 +140,21 @@ def _sizes(records: Records) -> Int64s:
     return sizes
 
 
-def _read_stretches(source: ResolvedSource, sample_bytes: int) -> list[_SampledStretch]:
-    read, stretches = _reader(source), list[_SampledStretch]()
+def _read_ranges(source: ResolvedSource, sample_bytes: int) -> list[_SampledRange]:
+    read, ranges = _reader(source), list[_SampledRange]()
     groups = _divide(source)
     total, stored = sum(map(_stored_bytes, groups)), 0
     # Blocks are empty if they fall within a row group or a document that begins earlier. So go backward, and
-    # count their size for the stretch before them.
+    # count their size for the range before them.
     for blocks in reversed(groups):
         stored += _stored_bytes(blocks)
-        if stretch := _read_stretch(read, blocks, stored, READ_FACTOR * sample_bytes * stored / total):
-            stretches.insert(0, stretch)
+        if sampled := _read_range(read, blocks, stored, READ_FACTOR * sample_bytes * stored / total):
+            ranges.insert(0, sampled)
             stored = 0
-    return stretches
+    return ranges
 
 
-def _read_stretch(
-    read: Read, blocks: Sequence[Block], stored_bytes: int, most: float
-) -> _SampledStretch | None:
+def _read_range(read: Read, blocks: Sequence[Block], stored_bytes: int, most: float) -> _SampledRange | None:
     def batches() -> Generator[tuple[Block, Batch]]:
         for block in blocks:
             for piece in block.slices:
@@ -168,8 +166,8 @@ def _read_stretch(
             held.append((block, batch.records))
             size, stored_read = size + int(_sizes(batch.records).sum()), stored_read + batch.stored_bytes
             if size >= most:
-                return _SampledStretch(held, size * max(1, stored_bytes / stored_read if stored_read else 1))
-    return _SampledStretch(held, size) if held else None
+                return _SampledRange(held, size * max(1, stored_bytes / stored_read if stored_read else 1))
+    return _SampledRange(held, size) if held else None
 
 
 def _divide(source: ResolvedSource) -> list[list[Block]]:

@@ -4,15 +4,15 @@ import codecs
 import math
 from collections.abc import Iterator
 
-from prep.errors import UserError, did_you_mean
+from prep.errors import UserError, did_you_mean, refuse_first
 from prep.formats import FORMATS, text_format
 from prep.formats.foreign import FOREIGN_FORMATS
 from prep.layout.shards import shard_size
 from prep.layout.splits import SPLIT_RULES, split_rule
 from prep.output.names import ShardNames
 from prep.recipe import OutputSettings, Recipe, Source, Split
-from prep.resolve.bpe_training import training_conflicts
 from prep.resolve.sources import naming_source, shares_of
+from prep.resolve.training_checks import training_conflicts
 from prep.shape.dedup import dedup_conflicts
 from prep.shape.packing import PACKERS
 from prep.sources.files import OUTPUT_FORMAT
@@ -30,17 +30,12 @@ def check_recipe(recipe: Recipe) -> None:
         with naming_source(name):
             _check_choice("source.format", source.format, SOURCE_FORMATS)
             _check_encoding(source.encoding)
-            _refuse(_source_conflicts(source, recipe.split))
+            refuse_first(_source_conflicts(source, recipe.split))
     ShardNames.of(recipe).check()
-    _refuse(training_conflicts(recipe))
-    _refuse(_mixture_conflicts(recipe))
-    _refuse(_format_conflicts(recipe))
-    _refuse(_conflicts(recipe))
-
-
-def _refuse(conflicts: Iterator[str]) -> None:
-    if conflict := next(conflicts, None):
-        raise UserError(conflict)
+    refuse_first(training_conflicts(recipe))
+    refuse_first(_mixture_conflicts(recipe))
+    refuse_first(_format_conflicts(recipe))
+    refuse_first(_conflicts(recipe))
 
 
 def _check_choice(key: str, value: str, choices: list[str]) -> None:

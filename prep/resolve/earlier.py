@@ -33,7 +33,7 @@ def resolve_earlier(paths: Sequence[str], output_uri: str) -> list[UsedOutput]:
 def warn_of_normalized_text(earlier: Sequence[UsedOutput], sources: Sequence[ResolvedSource]) -> None:
     """Decoded text that a source's tokenizer has changed matches only what the same tokenizer has stored."""
     for source in sources:
-        for output in source.shards.outputs if source.shards else ():
+        for output in source.outputs:
             key = UsedOutput(output.uri, output.manifest).tokenizer_key
             others = [each for each in earlier if each.holds_text or each.tokenizer_key != key]
             if others and _may_normalize(stored_definition(output.uri, output.manifest)):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from prep import storage
-from prep.errors import UserError
+from prep.errors import refuse_first
 from prep.formats import FORMATS
 from prep.formats.olmo import DIGITS_WITH_LOSS_MASKS, NAME_WITH_LOSS_MASKS, Olmo
 from prep.recipe import Count, OutputSettings, Recipe
@@ -19,8 +19,7 @@ from prep.transforms.hashes import MinHash
 def check_loss_masks(
     recipe: Recipe, sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec, earlier: Sequence[UsedOutput]
 ) -> None:
-    if conflict := next(_conflicts(recipe, sources, tokenizer, earlier), None):
-        raise UserError(conflict)
+    refuse_first(_conflicts(recipe, sources, tokenizer, earlier))
     if FORMATS[recipe.output.format].is_scanned_for_end_token:
         from prep.resolve.olmo_boundaries import check_boundaries  # It loads Jinja.
 

@@ -20,7 +20,6 @@ from prep.resolve.sources import ResolvedSource, naming_source
 from prep.resolve.stored_outputs import SourceOutput
 from prep.tokenizer.resolve import resolve_tokenizer
 from prep.tokenizer.spec import TokenizerSpec
-from prep.transforms.built_in import BuiltInEntry
 
 _FOLDER = "tokenizer"
 _FORGEBPE_MODEL = re.compile(r"tok\d+\.model")
@@ -31,18 +30,14 @@ log = logging.getLogger(__name__)
 def tokenizer_for(
     settings: TokenizerSettings, sources: Sequence[ResolvedSource]
 ) -> tuple[TokenizerSettings, TokenizerSpec]:
-    """Each key that the user has not set is the first output's. One whose ids are copied comes first."""
+    """Fill in the keys that the user has not set, from the first finished output that the job reads.
+
+    An output whose ids are copied is preferred to one that is decoded.
+    """
     stated = {key: value for key, value in vars(settings).items() if _is_stated(key, value)}
     is_named = bool(stated.keys() & {"name", "revision"})
-    copied, decoded = (
-        [
-            output
-            for each in sources
-            if each.shards and each.tokenizes == decodes
-            for output in each.shards.outputs
-        ]
-        for decodes in (False, True)
-    )
+    copied = [output for each in sources if not each.tokenizes for output in each.outputs]
+    decoded = [output for each in sources if each.tokenizes for output in each.outputs]
     if not (output := next(iter(copied if is_named else copied + decoded), None)):
         return settings, resolve_tokenizer(settings)
     # An output may come from anyone, so it cannot allow code to run.
@@ -78,7 +73,7 @@ def _stored_tokenizer(output: SourceOutput, settings: TokenizerSettings, is_unch
     return replace(tokenizer, name=output.manifest.tokenizer["name"])
 
 
-def with_tokenizer(
+def open_shards(
     source: ResolvedSource, settings: TokenizerSettings, tokenizer: TokenizerSpec
 ) -> ResolvedSource:
     """Refuse shards of another tokenizer, unless they are to be decoded. Open those of another tool."""
@@ -159,19 +154,3 @@ def _model(config: Json, added: set[str]) -> tuple[object, object]:
     if isinstance(vocabulary, dict):
         vocabulary = {name: id_ for name, id_ in vocabulary.items() if name not in added}
     return vocabulary, [each if isinstance(each, str) else " ".join(each) for each in merges]
-
-
-def told_of_tokenizer(source: ResolvedSource, tokenizer: TokenizerSpec) -> ResolvedSource:
-    with naming_source(source.name):
-        return replace(source, pipeline=source.pipeline.with_tokenizer(tokenizer))
-
-
-def as_plain_text(source: ResolvedSource) -> ResolvedSource:
-    """Leave out what depends on a tokenizer: `fim`, and the template around a conversation's messages."""
-    transforms = source.pipeline.transforms
-    if source.settings.is_chat:
-        from prep.transforms.chat.placement import without_template  # It loads Jinja.
-
-        transforms = without_template(transforms)
-    kept = (each for each in transforms if not isinstance(each, BuiltInEntry) or each.settings.kind != "fim")
-    return replace(source, pipeline=replace(source.pipeline, transforms=tuple(kept)))

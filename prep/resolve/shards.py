@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from prep.errors import UserError
+from prep.errors import UserError, refuse_first
 from prep.filenames import CANONICAL_MASK, UNIGRAM_COUNTS
 from prep.formats import text_format
 from prep.formats.foreign import FOREIGN_FORMATS, is_loss_mask_file, loss_mask_files
@@ -42,8 +42,7 @@ def shards_among(
         files, shards = _foreign_files(pinned.files, source.format), TokenShards()
     else:
         return pinned, None
-    if conflict := next(_conflicts(request, recipe, shards), None):
-        raise UserError(conflict)
+    refuse_first(_conflicts(request, recipe, shards))
     return replace(pinned, files=tuple(files)), shards
 
 

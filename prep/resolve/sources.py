@@ -12,12 +12,14 @@ from prep.formats import text_format
 from prep.layout.splits import SplitRule, split_rule
 from prep.recipe import Budget, Count, MixtureComponent, Recipe, Source, Split
 from prep.resolve.shards import shards_among
-from prep.resolve.stored_outputs import TokenShards
+from prep.resolve.stored_outputs import SourceOutput, TokenShards
 from prep.shape.dedup import corpus_filter
 from prep.sources.blocks import Block, cut_blocks
 from prep.sources.outputs import OutputFinder, ShardFinder
 from prep.sources.pin import Input, check_files, pin_input
+from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms import Transform
+from prep.transforms.built_in import BuiltInEntry
 from prep.transforms.code.columns import with_code_columns
 from prep.transforms.code.fim import ResolvedFim, joins_repositories
 from prep.transforms.crawl.extract import with_extraction
@@ -66,6 +68,28 @@ class ResolvedSource:
     def kind_of_pool(self) -> object:
         """Sources can share their workers if this is the same."""
         return self.pipeline.needs, self.pipeline.served_models, bool(self.settings.user_code)
+
+    @property
+    def outputs(self) -> Sequence[SourceOutput]:
+        """The finished outputs whose tokens it reads."""
+        return self.shards.outputs if self.shards else ()
+
+    def with_tokenizer(self, tokenizer: TokenizerSpec) -> "ResolvedSource":
+        """Give the tokenizer to the transforms that need its special tokens or its chat template."""
+        with naming_source(self.name):
+            return replace(self, pipeline=self.pipeline.with_tokenizer(tokenizer))
+
+    def as_plain_text(self) -> "ResolvedSource":
+        """Leave out what depends on a tokenizer: `fim`, and the template around a conversation's messages."""
+        transforms = self.pipeline.transforms
+        if self.settings.is_chat:
+            from prep.transforms.chat.placement import without_template  # It loads Jinja.
+
+            transforms = without_template(transforms)
+        kept = (
+            each for each in transforms if not isinstance(each, BuiltInEntry) or each.settings.kind != "fim"
+        )
+        return replace(self, pipeline=replace(self.pipeline, transforms=tuple(kept)))
 
     def with_signatures(self, more: Sequence[Transform]) -> "ResolvedSource":
         new = (each for each in more if each not in self.signatures)
@@ -118,16 +142,12 @@ def resolve_sources(
     for each, (split, budget) in zip(recipe.mixture, shares_of(recipe), strict=True):
         source = resolve(each.name, each.source, split, budget)
         if not each.weight and not each.val_tokens:
-            source = replace(source, blocks=_only_validation(source.blocks))
+            source = replace(source, blocks=[block for block in source.blocks if block.split == "val"])
         is_fixed = bool(each.val_tokens)
         sources.append(
             replace(source, max_passes=each.max_passes, has_fixed_validation=is_fixed, trains=each.weight > 0)
         )
     return sources
-
-
-def _only_validation(blocks: Sequence[Block]) -> list[Block]:
-    return [block for block in blocks if block.split == "val"]
 
 
 def shares_of(recipe: Recipe) -> Iterator[tuple[Split, Budget]]:

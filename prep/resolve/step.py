@@ -30,15 +30,16 @@ from prep.parts.part import narrowest_dtype
 from prep.parts.scratch import Scratch
 from prep.parts.workspace import Workspace
 from prep.recipe import Execution, Recipe
-from prep.resolve.bpe_training import Training, check_execution, training_notices, with_stand_in
+from prep.resolve.bpe_training import Training, with_stand_in
 from prep.resolve.checks import check_recipe
-from prep.resolve.code import check_code
 from prep.resolve.earlier import resolve_earlier, warn_of_normalized_text
 from prep.resolve.file_limits import check_mask_fits, check_shard_settings
+from prep.resolve.fim import check_fim
 from prep.resolve.identity import Identity
 from prep.resolve.loss_masks import check_loss_masks, for_minhash, with_olmos_names
-from prep.resolve.shard_tokenizer import tokenizer_for, told_of_tokenizer, with_tokenizer
+from prep.resolve.shard_tokenizer import open_shards, tokenizer_for
 from prep.resolve.sources import ResolvedSource, resolve_sources
+from prep.resolve.training_checks import check_execution, training_notices
 from prep.shape.after import UsedDocuments, lacks_the_jobs_holes, with_the_jobs_ids
 from prep.shape.dedup import corpus_filter
 from prep.shape.earlier import UsedOutput
@@ -76,7 +77,7 @@ class Job:
     earlier: Sequence[UsedOutput]
     """The outputs of `after`."""
     inputs: Sequence[ResolvedSource]
-    """All that the job reads."""
+    """All that the job reads: the `sources`, or the text of a job that only trains a tokenizer."""
     training: Training | None
     trained_on: Json | None = None
     """With `training`, the train step sets this, and replaces the stand-in that `tokenizer` is until then."""
@@ -189,65 +190,26 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
     scratch = Scratch.locate(execution.scratch_uri, output.uri)
     scores_uri = locate_scores(execution.scores_uri, output.uri)
 
-    def find_outputs(entries: Sequence[storage.Entry]) -> set[str]:
-        in_scratch = {entry.uri for entry in entries if entry.uri.startswith(f"{scratch.uri}/")}
-        scores = {entry.uri for entry in entries if is_in_store(entry.uri, scores_uri)}
-        return outputs_among(entries) | in_scratch | scores
-
-    def find_shards(folder: str) -> FoundOutput | None:
-        # A job that writes beside its input must find the same input when it runs again.
-        return None if folder == output.uri else OutputFolder(folder).as_input()
-
     earlier = resolve_earlier(recipe.after, output.uri)
-    sources = resolve_sources(recipe, find_outputs, find_shards)
-    recipe, sources, tokenizer, trained_on = _choose_tokenizer(recipe, sources, output.uri)
-    if any(source.settings.is_chat for source in sources):
+    inputs = _find_inputs(recipe, output, scratch, scores_uri)
+    recipe, inputs, tokenizer, trained_on = _choose_tokenizer(recipe, inputs, output.uri)
+    if any(source.settings.is_chat for source in inputs):
         from prep.resolve.chat import resolve_chat  # It loads Jinja.
 
-        sources, tokenizer = resolve_chat(sources, tokenizer)
-    training = Training.of(recipe, sources, tokenizer) if recipe.train_tokenizer.kind == "bpe" else None
-    # A job that only trains makes no shards, so the checks below have no source to look at.
-    only_counted, sources = (sources, []) if recipe.train_tokenizer.only else ([], sources)
-    sources = [told_of_tokenizer(each, tokenizer) for each in sources]
-    if has_loss_masks := any(source.has_conversations for source in sources):
-        check_loss_masks(recipe, sources, tokenizer, earlier)
-        recipe = with_olmos_names(recipe)
-        sources, earlier = for_minhash(sources, tokenizer, earlier)
-    if len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier) or any(
-        lacks_the_jobs_holes(each, recipe) for each in earlier
-    ):
-        warn_of_normalized_text(earlier, sources)
-        # A signature also tells a source of tokens to decode them, which its parts' names must know by now.
-        sources = [source.with_signatures([TextHash()]) for source in sources]
-    dtype = _dtype(recipe, tokenizer)
-    has_val = split_rule(recipe.split).makes_validation or any(
-        file.split == "val" for each in sources for file in each.input.files
-    )
-    outline = Outline(recipe, tokenizer, dtype, has_val, row_fill(recipe), has_loss_masks)
-    for warning in unsuitable_settings(execution.trainers, outline):
-        log.warning(warning)
-    check_code(recipe, sources, tokenizer, earlier)
-    check_shard_settings(recipe, sources, dtype, output.uri)
-    if mask_size := _mask_size(recipe, tokenizer):
-        check_mask_fits(mask_size, output.uri, scratch.uri)
-    row_length = _row_length(recipe, tokenizer)
-    for source in sources:
-        if source.pipeline.cuts_too_long and not (row_length or source.settings.filter.max_tokens):
-            raise UserError(
-                f"{source.key} cuts conversations that are too long, but nothing limits their length. "
-                f"Set {source.key}.filter.max_tokens."
-            )
-    for notice in training_notices(recipe) if training else ():
-        log.info(notice)
-    inputs = sources or only_counted
-    return Job(
+        inputs, tokenizer = resolve_chat(inputs, tokenizer)
+    training = Training.of(recipe, inputs, tokenizer) if recipe.train_tokenizer.kind == "bpe" else None
+    sources: list[ResolvedSource] = []
+    if not recipe.train_tokenizer.only:
+        recipe, sources, earlier = _for_shards(recipe, inputs, tokenizer, earlier)
+        inputs = sources
+    job = Job(
         recipe,
         execution,
         sources,
         tokenizer,
-        dtype,
-        row_length,
-        mask_size,
+        _dtype(recipe, tokenizer),
+        _row_length(recipe, tokenizer),
+        _mask_size(recipe, tokenizer),
         Identity.of(recipe, inputs, tokenizer, trained_on, earlier),
         output,
         Lease.new(output.uri),
@@ -257,6 +219,24 @@ def resolve(recipe: Recipe, execution: Execution) -> Job:
         inputs,
         training,
     )
+    _check_job(job)
+    return job
+
+
+def _find_inputs(
+    recipe: Recipe, output: OutputFolder, scratch: Scratch, scores_uri: str
+) -> list[ResolvedSource]:
+    """A job that writes beside its input must find the same input again, so its own files are ignored."""
+
+    def find_outputs(entries: Sequence[storage.Entry]) -> set[str]:
+        in_scratch = {entry.uri for entry in entries if entry.uri.startswith(f"{scratch.uri}/")}
+        scores = {entry.uri for entry in entries if is_in_store(entry.uri, scores_uri)}
+        return outputs_among(entries) | in_scratch | scores
+
+    def find_shards(folder: str) -> FoundOutput | None:
+        return None if folder == output.uri else OutputFolder(folder).as_input()
+
+    return resolve_sources(recipe, find_outputs, find_shards)
 
 
 def _choose_tokenizer(
@@ -270,8 +250,48 @@ def _choose_tokenizer(
 
         return recipe, sources, *trained_tokenizer(recipe, sources[0], output_uri)
     settings, tokenizer = tokenizer_for(recipe.tokenizer, sources)
-    opened = [with_tokenizer(source, settings, tokenizer) for source in sources]
+    opened = [open_shards(source, settings, tokenizer) for source in sources]
     return replace(recipe, tokenizer=settings), opened, tokenizer, None
+
+
+def _for_shards(
+    recipe: Recipe, inputs: Sequence[ResolvedSource], tokenizer: TokenizerSpec, earlier: list[UsedOutput]
+) -> tuple[Recipe, list[ResolvedSource], list[UsedOutput]]:
+    """Settle what only a job with shards needs: loss masks, and how `after` compares documents."""
+    sources = [each.with_tokenizer(tokenizer) for each in inputs]
+    if any(source.has_conversations for source in sources):
+        check_loss_masks(recipe, sources, tokenizer, earlier)
+        recipe = with_olmos_names(recipe)
+        sources, earlier = for_minhash(sources, tokenizer, earlier)
+    has_other_ids = len(with_the_jobs_ids(earlier, recipe, tokenizer)) < len(earlier)
+    if has_other_ids or any(lacks_the_jobs_holes(each, recipe) for each in earlier):
+        warn_of_normalized_text(earlier, sources)
+        # `after` must compare text, so a source of tokens must decode them. That changes its parts' names.
+        sources = [source.with_signatures([TextHash()]) for source in sources]
+    return recipe, sources, earlier
+
+
+def _check_job(job: Job) -> None:
+    """Make the checks that need the input or the tokenizer. `check_recipe` has made the others."""
+    recipe, sources, tokenizer = job.recipe, job.sources, job.tokenizer
+    has_val = split_rule(recipe.split).makes_validation or any(
+        file.split == "val" for each in sources for file in each.input.files
+    )
+    outline = Outline(recipe, tokenizer, job.dtype, has_val, row_fill(recipe), job.has_loss_masks)
+    for warning in unsuitable_settings(job.execution.trainers, outline):
+        log.warning(warning)
+    check_fim(recipe, sources, tokenizer, job.earlier)
+    check_shard_settings(recipe, sources, job.dtype, job.output.uri)
+    if job.mask_size:
+        check_mask_fits(job.mask_size, job.output.uri, job.scratch.uri)
+    for source in sources:
+        if source.pipeline.cuts_too_long and not (job.row_length or source.settings.filter.max_tokens):
+            raise UserError(
+                f"{source.key} cuts conversations that are too long, but nothing limits their length. "
+                f"Set {source.key}.filter.max_tokens."
+            )
+    for notice in training_notices(recipe) if job.training else ():
+        log.info(notice)
 
 
 def _dtype(recipe: Recipe, tokenizer: TokenizerSpec) -> str:

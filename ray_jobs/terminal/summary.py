@@ -1,33 +1,26 @@
-"""What a job wrote, or would write."""
+"""What a job wrote, as `shardmill prepare` and `inspect` print it."""
 
 import logging
-import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from prep import storage
 from prep.errors import UserError
-from prep.filenames import CONTAMINATION, DROPPED, REPORT, RUN, SAVED_TOKENIZER, SKIPPED
+from prep.filenames import CONTAMINATION, REPORT, RUN, SKIPPED
 from prep.formats import FORMATS
 from prep.formats.format import Format, TokenFormat
 from prep.formats.text import TextFormat
 from prep.loader.decoding import Decoder
-from prep.numerals import count, plural, share, size
+from prep.numerals import plural, share, size
 from prep.output.contamination import Contamination
 from prep.output.manifest import FIM_HOLES, Json, Manifest, read_json
 from prep.parts.receipt import Counts
 from prep.recipe import SPLITS
-from ray_jobs.terminal.funnel import show_funnel, show_sources
 from ray_jobs.terminal.text import say, say_table
-from ray_jobs.terminal.training import planned_rows, trained_rows
-
-if TYPE_CHECKING:
-    from prep.job.estimate import Estimate
-    from prep.resolve.step import Job
+from ray_jobs.terminal.training import trained_rows
 
 MOST_NAMES_SHOWN = 3
 
@@ -35,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
-    place = _short(output_uri)
+    place = short_path(output_uri)
     _show(output_uri, manifest, f"Finished {place} in {seconds:.1f} s")
     say("Next:")
     say(f"  shardmill verify {shlex.quote(place)}")
@@ -52,35 +45,32 @@ def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
 def show_summary(output_uri: str, manifest: Manifest) -> None:
     about = manifest.tokenizer
     tokenizer = f"{about['name'] or 'a local one'}, {about['id_limit']:,} ids, sha256 {about['sha256'][:12]}"
-    _show(output_uri, manifest, _short(storage.shown(output_uri)), ("tokenizer", tokenizer))
+    _show(output_uri, manifest, short_path(storage.shown(output_uri)), ("tokenizer", tokenizer))
 
 
 def warn_about(output_uri: str, manifest: Manifest) -> None:
     for sentence in manifest.note_sentences():
         log.warning(sentence)
     if any(file.name == SKIPPED and file.bytes for file in manifest.files):
-        listing = storage.join(_short(storage.shown(output_uri)), SKIPPED)
+        listing = storage.join(short_path(storage.shown(output_uri)), SKIPPED)
         log.warning("Some records could not be read. %s lists them.", listing)
 
 
 def _show(output_uri: str, manifest: Manifest, title: str, *first_rows: tuple[str, str]) -> None:
     warn_about(output_uri, manifest)
-    place = _short(storage.shown(output_uri))
+    place = short_path(storage.shown(output_uri))
     run = read_json(storage.join(output_uri, RUN))
     others = sorted({"".join(file.name.partition("/")[:2]) for file in manifest.files if not file.split})
     contamination = Contamination.read(output_uri) if CONTAMINATION in others else []
-    rows = [
-        *first_rows,
-        *trained_rows(manifest),
-        *(_contents(manifest, run) if manifest.shards() else ()),
-        *(("found", str(each)) for each in contamination),
-    ]
-    if manifest.recipe.train_tokenizer.only:
-        rows.append(("files", ", ".join(others)))
-    else:
+    rows = [*first_rows, *trained_rows(manifest)]
+    if manifest.shards():
+        rows += _contents(manifest, run)
+        rows += [("found", str(each)) for each in contamination]
         rows += [("frame", _stored_frame(output_uri, manifest)), ("also", ", ".join(others))]
+    else:
+        rows.append(("files", ", ".join(others)))
     if ignored := run.get("passed_over"):
-        rows.append(("ignored", _some(ignored)))
+        rows.append(("ignored", first_few(ignored)))
     if ran := run.get("ran"):
         rows.append(("ran", ran))
     if storage.stat(storage.join(output_uri, REPORT)):
@@ -147,10 +137,12 @@ def _stored_frame(output_uri: str, manifest: Manifest) -> str:
     except UserError:  # Reporting damage is the job of `verify`.
         decoder = None
     with_conversations = FORMATS.get(manifest.format) if manifest.has_loss_masks else None
-    return _frame(manifest.tokenizer["before"], manifest.tokenizer["after"], decoder, with_conversations)
+    return describe_frame(
+        manifest.tokenizer["before"], manifest.tokenizer["after"], decoder, with_conversations
+    )
 
 
-def _frame(
+def describe_frame(
     before: Sequence[int], after: Sequence[int], decoder: Decoder | None, with_conversations: Format | None
 ) -> str:
     """`with_conversations` is the format, if the output holds any."""
@@ -174,89 +166,11 @@ def _documents(documents: Json) -> str:
     return str(Counts(documents["kept"], dropped=Counter(documents["dropped"]), joined=joined))
 
 
-def show_estimate(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
-    for warning in estimate.warnings:
-        log.warning(warning)
-    say(f"Plan for {_short(job.output.uri)}" + (", which is already finished" if is_finished else ""))
-    if job.recipe.train_tokenizer.only:
-        _show_planned_training(job, estimate)
-    else:
-        _show_planned_shards(job, estimate, is_finished)
-
-
-def _show_planned_training(job: "Job", estimate: "Estimate") -> None:
-    say_table([*_input(job), *planned_rows(job, estimate.training), ("files", ", ".join(job.other_files))])
-    for source in estimate.training:
-        show_funnel(source.name, source.funnel)
-
-
-def _show_planned_shards(job: "Job", estimate: "Estimate", is_finished: bool) -> None:
-    name = job.recipe.tokenizer.name or "trained"
-    how = "copied as they are" if job.sources and not job.tokenizes else f"on {job.engine}"
-    tokenizer = f"{name}, {job.tokenizer.id_limit:,} ids, {how}"
-    expected = _expected(job, estimate) if job.sources else [_storage(job, estimate)]
-    if (old := estimate.old_output_bytes) and not is_finished:
-        room = f"an output of {size(old)}, which stays until the new one is whole: allow room for both"
-        expected = [*expected, ("replaces", room)]
-    decoder = Decoder(job.tokenizer.files[SAVED_TOKENIZER])
-    with_conversations = FORMATS[job.recipe.output.format] if job.has_loss_masks else None
-    frame = _frame(job.tokenizer.before, job.tokenizer.after, decoder, with_conversations)
-    others = [*job.other_files, *([f"{DROPPED}/"] if job.lists_dropped else [])]
-    training = planned_rows(job, estimate.training)
-    say_table([("tokenizer", tokenizer), *training, *expected, ("frame", frame), ("also", ", ".join(others))])
-    if estimate.sources:
-        show_sources(estimate.sources)
-
-
-def _input(job: "Job") -> Iterator[tuple[str, str]]:
-    from prep.job.placement import place  # `inspect` has no need for the steps, which are slow to import.
-
-    files = [file for source in job.inputs for file in source.input.files]
-    stored = size(sum(file.stored_size for file in files))
-    blocks = sum(len(source.blocks) for source in job.inputs)
-    yield "input", f"{plural(len(files), 'file')}, {stored} in {plural(blocks, 'block')}"
-    yield "runs", str(place(job))
-    if ignored := [name for source in job.inputs for name in source.input.passed_over]:
-        yield "ignored", _some(ignored)
-
-
-def _expected(job: "Job", estimate: "Estimate") -> Iterator[tuple[str, str]]:
-    yield from _input(job)
-    per_token = f"; {estimate.bytes_per_token:.2f} bytes per token" if estimate.bytes_per_token else ""
-    yield "sample", f"{estimate.sample}{per_token}"
-    if math.isfinite(estimate.input_tokens):
-        yield "available", f"about {count(estimate.input_tokens)} tokens"
-    if job.earlier:
-        held = plural(sum(each.manifest.documents["kept"] for each in job.earlier), "document")
-        used = count(sum(each.used_before for each in estimate.sources))
-        yield "after", f"{plural(len(job.earlier), 'output')} with {held}; used_before: about {used} tokens"
-    if job.recipe.dedup.mode != "none":
-        yield "duplicates", "not estimated: a sample cannot tell"
-    if not math.isfinite(estimate.shard_bytes):
-        yield "tokens", "unknown, because this data set does not state its size; set a budget"
-        return
-    for split, tokens in estimate.tokens.items():
-        if tokens or split == "train":
-            yield split, f"about {count(tokens)} tokens in {plural(estimate.shards[split], 'shard')}"
-    yield _storage(job, estimate)
-
-
-def _storage(job: "Job", estimate: "Estimate") -> tuple[str, str]:
-    stored_as = (
-        job.dtype if FORMATS[job.recipe.output.format].stores_plain_tokens else job.recipe.output.format
-    )
-    parts = [f"about {size(estimate.shard_bytes)} as {stored_as}"] if job.sources else []
-    parts += [f"{size(estimate.dropped_bytes)} for {DROPPED}/"] if estimate.dropped_bytes else []
-    parts += [f"{size(estimate.mask_bytes)} for the mask"] if estimate.mask_bytes else []
-    scratch = size(estimate.scratch_bytes) if math.isfinite(estimate.scratch_bytes) else "an unknown amount"
-    return "storage", f"{', '.join(parts)}, and {scratch} of scratch"
-
-
-def _some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     return ", ".join(names[:MOST_NAMES_SHOWN]) + (", and more" if len(names) > MOST_NAMES_SHOWN else "")
 
 
-def _short(uri: str) -> str:
+def short_path(uri: str) -> str:
     with suppress(FileNotFoundError):  # Ray may have replaced a job's working directory.
         return uri.removeprefix(str(Path.cwd()).rstrip("/") + "/")
     return uri

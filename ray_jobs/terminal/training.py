@@ -1,4 +1,4 @@
-"""What a job has trained a BPE on, or would. Any other job has no such rows."""
+"""The summary's and the plan's rows about training a BPE. A job that trains none has no such rows."""
 
 import math
 from collections import Counter

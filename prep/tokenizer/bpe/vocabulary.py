@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tokenizers import Tokenizer
 
-from prep.errors import UserError
+from prep.errors import UserError, refuse_first
 from prep.numerals import size
 from prep.recipe import TokenizerSettings, TrainTokenizer, WordSplit
 from prep.tokenizer.bpe.counting import WordCounts
@@ -29,8 +29,7 @@ Merges = Sequence[tuple[int, int]]
 
 
 def check_training(training: TrainTokenizer) -> None:
-    if conflict := next(_conflicts(training), None):
-        raise UserError(conflict)
+    refuse_first(_conflicts(training))
 
 
 def _conflicts(training: TrainTokenizer) -> Iterator[str]:

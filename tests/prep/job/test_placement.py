@@ -70,6 +70,7 @@ def test_a_gpu_that_is_wanted_sends_the_job_to_ray(planned, monkeypatch):
         (2, [], 60 * GB),
         (16, [], 2.5 * GB),
         (2, ["source.transforms=[pii]"], 0.2 * GB),
+        (16, ["dedup.mode=minhash", "shuffle.mode=global"], 1.3 * GB),
         (2, [USER_CODE], 12e6),
     ],
 )

@@ -4,42 +4,46 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from prep import storage
-from prep.errors import UserError
+from prep.errors import UserError, refuse_first
 from prep.formats import text_format
 from prep.layout.splits import split_rule
 from prep.recipe import Recipe
 from prep.resolve.sources import ResolvedSource, naming_source
 from prep.shape.after import with_the_jobs_ids
 from prep.shape.earlier import UsedOutput
+from prep.tokenizer.roles import END_OF_TEXT
 from prep.tokenizer.spec import TokenizerSpec
 from prep.transforms.code.fim import KIND, ResolvedFim, fim_entries, joins_repositories
 
-END_OF_TEXT = "<|endoftext|>"
+_BY_TEXT_OUTPUTS = (
+    "Make each phase's files a text output first, with `after` and output.format=text_parquet, and then "
+    "tokenize that."
+)
 
 log = logging.getLogger(__name__)
 
 
-def check_code(
+def check_fim(
     recipe: Recipe, sources: Sequence[ResolvedSource], tokenizer: TokenizerSpec, earlier: Sequence[UsedOutput]
 ) -> None:
     for source in sources:
         with naming_source(source.name):
-            if conflict := next(_conflicts(recipe, source), None):
-                raise UserError(conflict)
+            refuse_first(_conflicts(recipe, source))
     fims = [fim for source in sources if (fim := source.pipeline.fim)]
     end = tokenizer.special_tokens.get(END_OF_TEXT)
     if fims and end is not None and tokenizer.after and end not in tokenizer.after:
         log.warning(
             "Code models end a middle with %s, and this tokenizer ends a document with another token, as "
             "chat models do. Set 'tokenizer.eos=%s', unless you mean that.",
-            *[END_OF_TEXT] * 2,
+            END_OF_TEXT,
+            END_OF_TEXT,
         )
     for output in earlier:
         _check_earlier(output, recipe, sources, tokenizer)
 
 
 def _conflicts(recipe: Recipe, source: ResolvedSource) -> Iterator[str]:
-    for output in source.shards.outputs if source.shards and source.settings.decode else ():
+    for output in source.outputs if source.settings.decode else ():
         if fim_entries(output.manifest.recipe):
             yield (
                 f"{output.shown} was made with fim, so decoding does not give back its files. "
@@ -78,12 +82,6 @@ def _joins_files(fim: ResolvedFim) -> bool:
 
 def _or_without_spm(fim: ResolvedFim, key: str) -> str:
     return "" if _joins_files(fim) else f", or {key}.spm_rate=0"
-
-
-_BY_TEXT_OUTPUTS = (
-    "Make each phase's files a text output first, with `after` and output.format=text_parquet, and then "
-    "tokenize that."
-)
 
 
 def _check_earlier(
