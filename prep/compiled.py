@@ -15,7 +15,6 @@ import os
 import pickle
 import re
 import subprocess
-import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -29,6 +28,7 @@ from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 from prep import cache
+from prep.machine import python_command
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arrays = dict[str, NDArray[Any]]
@@ -36,8 +36,7 @@ Arrays = dict[str, NDArray[Any]]
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^ *(?:from|import) (prep[\w.]*)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _COMPILE = """
-import sys; sys.path[:] = {path!r}
-import gc, os, pickle, pkgutil; gc.disable()
+import gc, os, pickle, pkgutil, sys; gc.disable()
 signature = sys.stdin.buffer.read()
 pkgutil.resolve_name({name!r}).compile(pickle.loads(signature))
 os._exit(0)
@@ -78,12 +77,11 @@ def compile_in_another_process(function: Callable[..., Any], *arguments: object)
     signature = tuple(map(dispatcher.typeof_pyval, arguments))
     if signature in dispatcher.overloads or dispatcher._cache.has(signature, dispatcher.targetctx):
         return
-    path = [each for each in sys.path if isinstance(each, str)]
-    code = _COMPILE.format(path=path, name=f"{function.__module__}:{function.__name__}")
+    code = _COMPILE.format(name=f"{function.__module__}:{function.__name__}")
     # If the other process fails in any way, the caller compiles the function, and sees any error.
     with contextlib.suppress(OSError):
         dispatcher._cache.compiler = child = subprocess.Popen(
-            [sys.executable, "-c", code],
+            python_command(code),
             stdin=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"SHARDMILL_CACHE": str(cache.cache_folder())},

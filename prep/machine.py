@@ -1,4 +1,4 @@
-"""What this process may use: a cluster, a GPU, and the cores and memory that its cgroups allow."""
+"""What this process may use: its Python, a cluster, a GPU, and the cores and memory that cgroups allow."""
 
 import math
 import os
@@ -40,6 +40,12 @@ def allowed_memory() -> int:
     """In bytes: what is free on the machine, or a cgroup's limit if that is less."""
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([int(psutil.virtual_memory().available), *(limit for (limit,) in limits)])
+
+
+def python_command(code: str) -> list[str]:
+    """Return the command that runs this code in a new Python, which imports what this process would."""
+    path = [each for each in sys.path if isinstance(each, str)]  # Imports ignore a `Path` there too.
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {path!r}\n{code}"]
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from prep import storage
 from prep.errors import JobError
+from prep.machine import python_command
 from prep.storage.ranged import RangedFile
 
 BUCKETS = ("s3", "gs", "az")
@@ -57,13 +58,10 @@ class _HelperProcess:
         return future.result()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        path = [each for each in sys.path if isinstance(each, str)]  # Imports ignore a `Path` there too.
-        code = f"import sys; sys.path[:] = {path!r}; from {__name__} import serve; serve()"
+        command = python_command(f"from {__name__} import serve; serve()")
         pipe = subprocess.PIPE
         # In a session of its own, so that Ctrl-C does not print a second traceback.
-        process = subprocess.Popen(
-            [sys.executable, "-c", code], stdin=pipe, stdout=pipe, start_new_session=True
-        )
+        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True)
         threading.Thread(target=self._listen, args=[process.stdout], daemon=True).start()
         return process
 

@@ -15,7 +15,7 @@ from prep.arrays import Flags, Int64s
 from prep.tokenizer.control import ControlTokens
 from prep.tokenizer.engine import UInt8s
 from prep.tokenizer.markup import LocatedTokens, byte_offsets, is_literal, overlaps
-from prep.tokenizer.pipeline import AddedToken
+from prep.tokenizer.pipeline import METASPACE, AddedToken
 
 
 class EscapingTokenizer:
@@ -28,6 +28,10 @@ class EscapingTokenizer:
         self._is_control[control] = True
         # No id depends on this. It is random only so that no document can contain an alias.
         self._secret = _in_braille(secrets.token_hex(12))
+        normalizer = tokenizer.normalizer
+        self._adds_a_prefix = bool(normalizer) and not normalizer.normalize_str(self._secret).startswith(
+            self._secret
+        )
 
     def encode(self, text: UInt8s, literal: Int64s) -> LocatedTokens:
         self._tokenizer.encode_special_tokens = False
@@ -36,8 +40,9 @@ class EscapingTokenizer:
         if not overlaps(literal, tokens.starts[found], tokens.stops[found]).any():
             return tokens
         meant = []
-        for id_, start, stop in np.column_stack([tokens.ids, tokens.starts, tokens.stops])[found].tolist():
-            start, stop = self._own_text(id_, text, start, stop)
+        for position in found.tolist():
+            id_ = int(tokens.ids[position])
+            start, stop = self._own_text(tokens, position, text)
             is_unknown = (
                 id_ == self._unknown_id and text[start:stop].tobytes().decode() != self._added[id_].content
             )
@@ -45,13 +50,30 @@ class EscapingTokenizer:
                 meant.append((id_, start, stop))
         return self._encode_with_aliases(text, literal, meant)
 
-    def _own_text(self, id_: int, text: UInt8s, start: int, stop: int) -> tuple[int, int]:
-        """Leave out the white space that a token has taken from its neighbours."""
-        taken, own = text[start:stop].tobytes(), self._added[id_].content.encode()
+    def _own_text(self, tokens: LocatedTokens, position: int, text: UInt8s) -> tuple[int, int]:
+        """Return a token's range, without the white space that it has taken from its neighbours."""
+        token, start = self._added[int(tokens.ids[position])], int(tokens.starts[position])
+        written = text[start : tokens.stops[position]].tobytes().decode()
+        taken, own = written.replace(METASPACE, " "), token.content.replace(METASPACE, " ")
         if own not in taken:  # It is written in a form that the normalizer changes.
-            own = taken.decode().strip().encode()
-        start += taken.index(own)
-        return start, start + len(own)
+            own = taken.strip() or taken
+        at = taken.index(own)
+        if (
+            token.normalized
+            and self._adds_a_prefix
+            and (at or not self._follows_the_prefix(tokens, position))
+        ):
+            # The token has also matched the space before it. Leave that, since its alias needs it too.
+            at = taken.find(f" {own}") + 1 or at
+        start += len(written[:at].encode())
+        return start, start + len(written[at : at + len(own)].encode())
+
+    def _follows_the_prefix(self, tokens: LocatedTokens, position: int) -> bool:
+        """The normalizer adds its prefix at the start, and after each added token that it does not see."""
+        if not position:
+            return True
+        before = self._added.get(int(tokens.ids[position - 1]))
+        return before is not None and not before.normalized
 
     def _encode_with_aliases(
         self, text: UInt8s, literal: Int64s, meant: list[tuple[int, int, int]]

@@ -87,7 +87,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class _Taken:
+class _SampledTexts:
     texts: pa.LargeStringArray
     ranks: Ranks
     counts: Counts
@@ -110,16 +110,19 @@ class WordWorker:
         reader, counts = self._reader_of(task.source), Counts()
         counter, bytes_by_rank = WordCounter(), np.zeros(PILOT_BINS, np.int64)
         with naming_source(reader.source.name):
-            for taken in (each for block in task.blocks for each in reader.take(block, task)):
-                counts.add(taken.counts)
-                sizes, times = np.diff(string_buffers(taken.texts)[0]), times_counted(taken.ranks, task.rate)
+            for sampled in (each for block in task.blocks for each in reader.take(block, task)):
+                counts.add(sampled.counts)
+                sizes, times = (
+                    np.diff(string_buffers(sampled.texts)[0]),
+                    times_counted(sampled.ranks, task.rate),
+                )
                 counts.text_bytes += int(sizes @ times)
                 if task.is_pilot:
-                    bins = np.minimum(taken.ranks / task.rate * PILOT_BINS, PILOT_BINS - 1).astype(np.int64)
+                    bins = np.minimum(sampled.ranks / task.rate * PILOT_BINS, PILOT_BINS - 1).astype(np.int64)
                     np.add.at(bytes_by_rank, bins, sizes)
                     continue
                 for each in np.unique(times).tolist():
-                    texts = taken.texts if (times == each).all() else taken.texts.filter(times == each)
+                    texts = sampled.texts if (times == each).all() else sampled.texts.filter(times == each)
                     for text, bounds in self._split(texts):
                         counter.add(text, bounds, each)
         yield Tally(counts, counter.counts(), bytes_by_rank)
@@ -133,7 +136,7 @@ class _SampleReader:
             source.shards, pipeline, decodes=True, copy_for=None
         )
 
-    def take(self, block: Block, task: CountTask) -> Iterator[_Taken]:
+    def take(self, block: Block, task: CountTask) -> Iterator[_SampledTexts]:
         """Yield the texts whose rank is below the rate. The transforms see no other short record."""
         first, rate, takes_all = 0, task.rate, task.rate % 1 == 0 and not task.is_pilot
         for records in joined_tables(self._read(block)):
@@ -158,7 +161,7 @@ class _SampleReader:
             )
             yield from (batch.records for batch in batches)
 
-    def _kept(self, records: Records, ranks: Ranks, is_long: Flags, rate: float) -> _Taken:
+    def _kept(self, records: Records, ranks: Ranks, is_long: Flags, rate: float) -> _SampledTexts:
         reasons = pc.value_counts(records["reason"].drop_null()).to_pylist()
         dropped = Counter({each["values"]: each["counts"] for each in reasons})
         if not (kept := is_kept(records)).all():
@@ -170,7 +173,7 @@ class _SampleReader:
         if is_long.any():
             texts, ranks = _in_pieces(texts, ranks, is_long)
             texts, ranks = texts.filter(ranks < rate), ranks[ranks < rate]
-        return _Taken(texts, ranks, Counts(len(records), dropped=dropped))
+        return _SampledTexts(texts, ranks, Counts(len(records), dropped=dropped))
 
     def _check_readable(self, block: Block, records: Records) -> None:
         settings = self.source.pipeline.source

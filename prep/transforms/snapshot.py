@@ -2,6 +2,8 @@
 
 The copy is what runs, on this machine too, so the hash describes it even if a file has been edited since it
 was imported. Pickled bytes would not do as the hash: they hold paths, line numbers and the order of sets.
+
+The hash of a cached function includes the full name of `_cached`, so this module may not be moved or renamed.
 """
 
 import copyreg

@@ -10,7 +10,6 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import threading
 import traceback
 from collections.abc import Callable, Generator, Iterator
@@ -23,7 +22,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from prep.errors import JobError, UserError
-from prep.machine import has_ray
+from prep.machine import has_ray, python_command
 from prep.recipe import Execution
 from prep.runner import Pending, Runner
 from ray_jobs.runners import start_runner
@@ -53,11 +52,10 @@ class ChildRunner:
     def __init__(self) -> None:
         self._connection, theirs = Pipe()
         self._is_waiting = False
-        path = [each for each in sys.path if isinstance(each, str)]
-        code = f"import sys; sys.path[:] = {path!r}; from {__name__} import serve; serve({theirs.fileno()})"
+        code = f"from {__name__} import serve; serve({theirs.fileno()})"
         with theirs:  # In a session of its own, Ctrl+C reaches only this process, which then stops the child.
             self._child = subprocess.Popen(
-                [sys.executable, "-c", code],
+                python_command(code),
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,

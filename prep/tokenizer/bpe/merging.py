@@ -9,6 +9,7 @@ then only fall. The heap may therefore hold counts that are too high: they are c
 """
 
 import heapq
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,15 +18,11 @@ from numpy.typing import NDArray
 from prep.arrays import Int64s
 from prep.compiled import compiled, inlined
 from prep.tokenizer.bpe.counting import WordCounts
-from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.engine import UInt8s
-from prep.tokenizer.forgebpe.trainer import short_key
 from prep.tokenizer.kernel.intrinsics import prefetch
 from prep.tokenizer.kernel.view import View
 
 BYTES = 256
-BYTE_ORDER = sorted(range(BYTES), key=CHARACTERS.__getitem__)
-"""The byte of each of the first tokens. `tokenizers` sorts them by their characters, which decides ties."""
 MOST_DISTINCT_BYTES = 1 << 29
 """Positions have 32 bits, and each byte may be listed under three pairs."""
 NONE = -1
@@ -34,7 +31,7 @@ FLOOR_STEP = 4
 
 PLACE = np.dtype([("token", np.int32), ("pair", np.int32), ("times", np.int64)])
 """A byte of a word, and the word's count. A token is noted at its first and at its last byte, so both of its
-neighbours can be found. The pair that it begins is noted at the first. A place with no token parts two words.
+neighbours can be found. The pair that it begins is noted at the first. An empty place separates two words.
 """
 PLACE_BYTES, FETCHED_AHEAD = PLACE.itemsize, 8
 PAIR = np.dtype([("left", np.int32), ("right", np.int32), ("count", np.int64), ("end", np.int64)])
@@ -54,12 +51,21 @@ class _Words(NamedTuple):
     sizes: Int64s
     """Of each token, in bytes."""
     numbering: Int64s
-    """Scratch for `_add_pairs`: the pairs' numbers by `short_key`."""
+    """Scratch for `_add_pairs`: the pairs' numbers by `_short_key`."""
     longest_token: int
 
 
-def find_merges(words: WordCounts, wanted: int, min_count: int, longest_token: int) -> list[tuple[int, int]]:
-    """Return the two tokens of each merge. Token 256 is the first merge's. There may be fewer than wanted."""
+def find_merges(
+    words: WordCounts,
+    wanted: int,
+    byte_order: Sequence[int],
+    min_count: int = 1,
+    longest_token: int = MOST_DISTINCT_BYTES,
+) -> list[tuple[int, int]]:
+    """Return the two tokens of each merge. There may be fewer merges than wanted.
+
+    `byte_order` gives the byte of each of the first 256 tokens. Token 256 is the first merge's.
+    """
     wanted = min(wanted, len(words.text))
     places = np.empty(len(words.text) + len(words.sizes) + 1, PLACE)
     state = _Words(
@@ -70,7 +76,7 @@ def find_merges(words: WordCounts, wanted: int, min_count: int, longest_token: i
         np.full(max(BYTES**2, 2 * (BYTES + wanted)), NONE),
         longest_token,
     )
-    changed = _lay_out(state, words.text, words.sizes, words.counts, np.argsort(BYTE_ORDER))
+    changed = _lay_out(state, words.text, words.sizes, words.counts, np.argsort(byte_order))
     merges = np.empty((wanted, 2), np.int64)
     found = _merge_all(state, changed, np.zeros(BYTES**2, PAIR), min_count, merges)
     return [(left, right) for left, right in merges[:found].tolist()]
@@ -202,7 +208,7 @@ def _add_pairs(words: _Words, pairs: Pairs, first: int, changed: NDArray[np.int3
         right = places[changed[index] + sizes[left]]["token"]
         if sizes[left] + sizes[right] > words.longest_token:
             continue
-        key = short_key(left, right)
+        key = _short_key(left, right)
         if numbering[key] < first:
             numbering[key], new = known, pairs[known]
             new["left"], new["right"], new["count"], new["end"] = left, right, 0, 0
@@ -221,3 +227,11 @@ def _add_pairs(words: _Words, pairs: Pairs, first: int, changed: NDArray[np.int3
             words.positions[pairs[pair]["end"]] = changed[index]
             pairs[pair]["end"] += 1
     return known
+
+
+@inlined
+def _short_key(left: int, right: int) -> int:
+    """Number the pairs that can be new at the same time: two bytes, or the newest token and a neighbour."""
+    if max(left, right) < BYTES:
+        return left * BYTES + right
+    return 2 * min(left, right) + (left < right)

@@ -11,7 +11,7 @@ from prep.errors import UserError, refuse_first
 from prep.numerals import size
 from prep.recipe import TokenizerSettings, TrainTokenizer, WordSplit
 from prep.tokenizer.bpe.counting import WordCounts
-from prep.tokenizer.bpe.merging import BYTE_ORDER, BYTES, MOST_DISTINCT_BYTES, find_merges
+from prep.tokenizer.bpe.merging import BYTES, MOST_DISTINCT_BYTES, find_merges
 from prep.tokenizer.byte_level import CHARACTERS
 from prep.tokenizer.origin.conversion import BYTE_LEVEL, byte_level_bpe
 from prep.tokenizer.origin.files import FoundTokenizer
@@ -22,6 +22,8 @@ from prep.tokenizer.resolve import resolve_found
 from prep.tokenizer.roles import WELL_KNOWN_BOS
 from prep.tokenizer.spec import TokenizerSpec
 
+BYTE_ORDER = sorted(range(BYTES), key=CHARACTERS.__getitem__)
+"""The byte of each of the first tokens. `tokenizers` sorts them by their characters, which decides ties."""
 MOST_IDS = 1 << 20
 MOST_VOCABULARY_BYTES = 32 << 20
 
@@ -61,7 +63,7 @@ def _could_be_learnt(token: str) -> str:
 def merges_of(words: WordCounts, training: TrainTokenizer) -> Merges:
     """Return the merges that fill the vocabulary, or as many as the words give."""
     longest = training.max_token_bytes or MOST_DISTINCT_BYTES
-    return find_merges(words, _merges_wanted(training), training.min_count, longest)
+    return find_merges(words, _merges_wanted(training), BYTE_ORDER, training.min_count, longest)
 
 
 def _merges_wanted(training: TrainTokenizer) -> int:

@@ -11,7 +11,7 @@ from prep.recipe import WordSplit
 from prep.tokenizer.characters import kinds_for_rule
 from prep.tokenizer.engine import UInt8s, joined_text
 from prep.tokenizer.kernel.pairs import PairMap
-from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan
+from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, new_bitmap
 from prep.tokenizer.kernel.text import SegmentedText
 from prep.tokenizer.kernel.view import View
 
@@ -36,9 +36,7 @@ class WordSplitter:
 
     def _word_starts(self, segments: SegmentedText) -> UInt8s:
         """Return a bit for each byte, set where a word begins, and at the end of the text."""
-        size = len(segments.text)
-        bitmap = np.zeros(8 * (size // 64 + 2), np.uint8)  # The rules write eight bytes at a time.
-        bitmap[size >> 3] = 1 << (size & 7)
+        bitmap = new_bitmap(len(segments.text))
         # Only SentencePiece's rule reads the joinable pairs. With the engine's types, the code is shared.
         joinable = PairMap(View(np.zeros(1, np.uint16)), View(np.zeros(1, np.int64)))
         window, ascii_joinable = (View(np.zeros(WINDOW_KINDS, np.uint8)) for _ in range(2))

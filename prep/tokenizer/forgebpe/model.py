@@ -12,7 +12,7 @@ from prep.tokenizer.spec import Definition
 MAGIC = b"forgebpe v1"
 BYTE_IDS = 256
 NONE = -1
-"""In the arrays of the encoder and the trainer: no token, no position, no pair."""
+"""In the encoder's arrays: no token."""
 # Each merge can double a token's length, so a few lines could describe more than fits in memory.
 MAX_VOCABULARY_BYTES = 1 << 25
 

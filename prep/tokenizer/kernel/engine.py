@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from prep.arrays import Int64s, T
 from prep.compiled import Arrays, compile_in_another_process, compiled
-from prep.errors import UserError
 from prep.tokenizer.engine import (
     Encoded,
     Engine,
@@ -29,7 +28,7 @@ from prep.tokenizer.kernel.intrinsics import count_bits, equal, load_text
 from prep.tokenizer.kernel.loss import loss_mask
 from prep.tokenizer.kernel.normalize import NormalizingPass, add_prefix
 from prep.tokenizer.kernel.pairs import load_pairs
-from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within
+from prep.tokenizer.kernel.scan import WINDOW_KINDS, Scan, bits_within, new_bitmap
 from prep.tokenizer.kernel.splitting.splitter import RegexSplitter, mark_pieces
 from prep.tokenizer.kernel.text import TEXT, SegmentedText
 from prep.tokenizer.kernel.view import View
@@ -37,8 +36,6 @@ from prep.tokenizer.kernel.words import COPY_LANES, WordBatch, new_buffers
 from prep.tokenizer.markup import UNESCAPED, MarkupBatch
 from prep.tokenizer.pipeline import Prefix
 
-_MOST_BYTES = (1 << 32) - (1 << 16)
-"""Positions are kept in 32 bits."""
 _USUAL_LONGEST_WORD = 1 << 14
 
 
@@ -133,10 +130,10 @@ class KernelEngine:
             return segments, self._find_words(segments)
         segments, words = self._splitter.split(segments)
         undecided[list(segments.blurred)] = True
-        return segments, mark_pieces(segments, words, _new_bitmap(len(segments.text)))
+        return segments, mark_pieces(segments, words, new_bitmap(len(segments.text)))
 
     def _find_words(self, segments: SegmentedText) -> UInt8s:
-        bitmap = _new_bitmap(len(segments.text))
+        bitmap = new_bitmap(len(segments.text))
         scan = Scan(View(segments.text), self._kinds, View(np.zeros(WINDOW_KINDS, np.uint8)), *self._joinable)
         self._mark_words(scan, View(segments.bounds), View(segments.ids), View(bitmap))
         return bitmap
@@ -172,15 +169,6 @@ def _tries(tables: Arrays, name: str) -> list[AddedTokenTrie | None]:
     nodes, first_bytes = View(tables[f"{name}.nodes"]), View(tables[f"{name}.first_bytes"])
     trie = AddedTokenTrie(load_pairs(tables, name), nodes, first_bytes)
     return [trie if needed else None for needed in tables[f"{name}.needed"]]
-
-
-def _new_bitmap(size: int) -> UInt8s:
-    """Return a bitmap in which only the end is marked. It is padded to whole int64s, plus one more."""
-    if size > _MOST_BYTES:
-        raise UserError("The kernel takes under 4 GiB of text at once. Split the largest document.")
-    bitmap = np.zeros(8 * (size // 64 + 2), np.uint8)
-    bitmap[size >> 3] = 1 << (size & 7)
-    return bitmap
 
 
 def _bound_on_longest_word(bitmap: UInt8s) -> int:

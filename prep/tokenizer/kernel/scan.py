@@ -8,8 +8,12 @@ hard it marks the position as in doubt, and `word_end` decides.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from prep.compiled import inlined
+from prep.errors import UserError
 from prep.tokenizer.characters import DIGIT, LETTER, LOWER, NUMBER, SYMBOL, UPPER, WHITE
+from prep.tokenizer.engine import UInt8s
 from prep.tokenizer.kernel import intrinsics as simd
 from prep.tokenizer.kernel.pairs import PairMap
 from prep.tokenizer.kernel.text import FIRST_CONTINUATION, FIRST_LEAD, TEXT, character, multibyte_character
@@ -23,6 +27,17 @@ BEHIND = 7
 STRIDE = 56
 STRIDE_MASK = (1 << STRIDE) - 1
 WINDOW_KINDS = 64 + 4
+_MOST_BYTES = (1 << 32) - (1 << 16)
+"""Positions are kept in 32 bits."""
+
+
+def new_bitmap(size: int) -> UInt8s:
+    """Return a bit for each byte, of which only the end's is set. Rules write 64 at once, so it is padded."""
+    if size > _MOST_BYTES:
+        raise UserError("The kernel takes under 4 GiB of text at once. Split the largest document.")
+    bitmap = np.zeros(8 * (size // 64 + 2), np.uint8)
+    bitmap[size >> 3] = 1 << (size & 7)
+    return bitmap
 
 
 class Scan(NamedTuple):

@@ -123,6 +123,17 @@ def test_a_token_that_only_the_normalizer_forms_stays_text(engine):
 
 
 @pytest.mark.parametrize("engine", ["kernel", "reference"])
+@pytest.mark.parametrize("meant", ["   ", " \u2581 "])
+def test_a_normalized_token_of_spaces_takes_the_prefix_that_it_matches(engine, meant):
+    """Llama 2's normalizer gives a prefix to the token too, so that of two spaces matches three."""
+    stated = with_added("llama2", {"content": "  ", "special": True, "normalized": True})
+    lacking = Tokenizer.from_str(json.dumps(with_added("llama2")))
+    encode = getattr(Engines(as_definition(stated)), engine).encode_markup
+    encoded = encode(markup_of(["a", ("literal", "   "), meant]))
+    assert encoded.tokens.tolist() == [*lacking.encode("a   ").ids, stated["added_tokens"][0]["id"]]
+
+
+@pytest.mark.parametrize("engine", ["kernel", "reference"])
 def test_a_control_id_that_the_merges_make_is_counted(engine):
     stated = with_added("gpt2", {"content": "<|>", "special": True})
     stated["model"]["vocab"]["<|>"], stated["model"]["ignore_merges"] = len(stated["model"]["vocab"]), True
