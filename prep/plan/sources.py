@@ -18,8 +18,8 @@ from prep.parts.funnel import AFTER, DEDUP, REPOSITORIES
 from prep.parts.receipt import BlockReceipt, Counts, Receipt, Resumable
 from prep.parts.spans import LoadRecords, Span, count_tokens, take_tokens
 from prep.parts.workspace import Workspace
+from prep.plan.drop_log import DropLog
 from prep.plan.origins import Origins, Skips
-from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Count, Recipe, Shuffle, Split
 from prep.records import OVER_BUDGET, PARTIAL_ROW
 from prep.resolve.sources import ResolvedSource, naming_source
@@ -43,7 +43,7 @@ class SourceResult:
     skips: list[Skips] = field(default_factory=list)
     repeats: list[Span] = field(default_factory=list)
     """The further passes over its train documents that fill its share of a mixture."""
-    trail: Trail = field(default_factory=Trail)
+    drop_log: DropLog = field(default_factory=DropLog)
 
 
 class SourcePlanner:
@@ -128,7 +128,7 @@ class SourcePlanner:
         return filtered(self._work, parts, filters)
 
     def _take(self, stream: "_SourceReceipts", may_cut: bool) -> SourceResult:
-        source, origins, trail = stream.source, stream.origins, stream.trail
+        source, origins, drop_log = stream.source, stream.origins, stream.drop_log
         rule, budget = source.rule, source.budget
         if stream.head and source.has_fixed_validation:
             rule = split_rule(replace(rule.settings, val_tokens=Count(stream.head.tokens)))
@@ -138,13 +138,13 @@ class SourcePlanner:
             if source.trains or not stream.head or stream.head.tokens:  # A budget of 0 would be no limit.
                 head_records = stream.head.records if stream.head else 0
                 receipts = self._filtered(stream, rule, allocator.tokens_wanted, head_records)
-                last = _fill(allocator, receipts, origins, trail)
+                last = _fill(allocator, receipts, origins, drop_log)
                 self._end_source(stream, last.records)
             stream.count_the_rest(allocator.counts, OVER_BUDGET_LISTED[self._output.dropped])
-            trail.number_rows(origins.first_row)
+            drop_log.number_rows(origins.first_row)
             skips = origins.skips(allocator.counts)
         repeats = _repeats(source, allocator, self._work.records) if source.name and source.trains else []
-        return SourceResult(source.name, allocator, skips, repeats, trail)
+        return SourceResult(source.name, allocator, skips, repeats, drop_log)
 
 
 class _SourceReceipts:
@@ -152,7 +152,7 @@ class _SourceReceipts:
 
     def __init__(self, source: ResolvedSource, encode: Resumable, shuffle: Shuffle, work: Workspace) -> None:
         self.source, self._encode, self._shuffle, self._work = source, encode, shuffle, work
-        self.origins, self.trail = Origins(source.settings, source.blocks, work), Trail()
+        self.origins, self.drop_log = Origins(source.settings, source.blocks, work), DropLog()
         self.head: Head | None = None
         """Its validation, once a first reading has found that."""
         self.joiner = RepositoryJoiner(RepositoryLayout(fim)) if (fim := source.repositories) else None
@@ -189,11 +189,11 @@ class _SourceReceipts:
             yield from self._encode(self._last)
             return
         for receipt in self._in_new_order:  # Unlike `yield from`, this leaves it open.
-            self.trail.expect_shuffled(receipt)
+            self.drop_log.expect_shuffled(receipt)
             yield receipt
 
     def _reordered(self) -> Generator[Receipt]:
-        _fill(self._everything, self._encode(None), self.origins, self.trail)
+        _fill(self._everything, self._encode(None), self.origins, self.drop_log)
         seed = ("global", self._shuffle.seed, self.source.name)
         reorder = shuffled
         if fim := self.source.repositories:
@@ -209,16 +209,18 @@ class _SourceReceipts:
         taken.add(Counts(dropped=read.dropped + Counter({OVER_BUDGET: read.documents - taken.records})))
         taken.found = read.found
         with closing(self._in_new_order):
-            self.trail.end_shuffle(taken, self._in_new_order, most_listed)
+            self.drop_log.end_shuffle(taken, self._in_new_order, most_listed)
 
 
-def _fill(allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, trail: Trail) -> Counts:
+def _fill(
+    allocator: SplitAllocator, receipts: Generator[Receipt], origins: Origins, drop_log: DropLog
+) -> Counts:
     """Return the counts of what was taken from the last part."""
     taken = Counts()
     with closing(receipts):
         for receipt in receipts:
             first_document, taken = allocator.counts.documents, allocator.add(receipt)
-            trail.note(receipt, taken, first_document)
+            drop_log.note(receipt, taken, first_document)
             if isinstance(receipt, BlockReceipt):
                 origins.note(receipt, taken)
             if allocator.is_full:

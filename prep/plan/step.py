@@ -19,9 +19,9 @@ from prep.parts.funnel import AFTER, BUDGET, DEDUP
 from prep.parts.receipt import Counts
 from prep.parts.spans import count_tokens
 from prep.parts.workspace import Workspace
+from prep.plan.drop_log import DropLog
 from prep.plan.origins import Skips
 from prep.plan.sources import SourcePlanner, SourceResult
-from prep.plan.trail import Trail
 from prep.recipe import SPLITS, Budget, Recipe, SplitName
 from prep.records import PARTIAL_ROW, USED_BEFORE
 from prep.resolve.file_limits import check_shard_fits
@@ -47,7 +47,7 @@ class SourceStatistics:
     """By split. Where rows are divided after the mixing, there is only the sum, under `all`."""
     repeated_tokens: int
     skips: Sequence[Skips]
-    trail: Trail
+    drop_log: DropLog
     framed_documents: int
     """How many frames are among `counts.tokens`, which are those of one pass, before packing."""
 
@@ -72,7 +72,7 @@ def plan(job: Job, work: Workspace, encoder: Encoder, used: UsedDocuments | None
     results = SourcePlanner(job.recipe, work, used).take_all(job.sources, encoder.receipts)
     for source, result in zip(job.sources, results, strict=True):
         if source.settings.is_chat:
-            _check_conversations_are_left(source, result.trail, work)
+            _check_conversations_are_left(source, result.drop_log, work)
     work.progress.begin("plan")
     planned = plan_shards(job.recipe, job.row_length, job.tokenizer.pad, work, results)
     largest = max(planned.shards, key=lambda shard: shard.tokens)
@@ -152,24 +152,24 @@ def _statistics(
     tokens["train"] += repeated
     if split_rule(recipe.split).divides_rows:
         tokens = {"all": sum(tokens.values())}
-    source.trail.note_partial_row(leftover.documents, work.records)
+    source.drop_log.note_partial_row(leftover.documents, work.records)
     unwritten = Counts(-len(leftover.documents), dropped=Counter({PARTIAL_ROW: len(leftover.documents)}))
     counts = Counts.sum([source.allocator.counts, unwritten])
     framed = source.allocator.counts.documents - counts.conversations
     repeated -= leftover.repeated_tokens
-    return SourceStatistics(counts, tokens, repeated, source.skips, source.trail, framed)
+    return SourceStatistics(counts, tokens, repeated, source.skips, source.drop_log, framed)
 
 
-def _check_conversations_are_left(source: ResolvedSource, trail: Trail, work: Workspace) -> None:
+def _check_conversations_are_left(source: ResolvedSource, drop_log: DropLog, work: Workspace) -> None:
     """Refuse a source whose conversations were all dropped. A mixture would otherwise go on without it."""
-    dropped = trail.funnel.dropped
-    if trail.funnel.documents or not dropped or any(step in (AFTER, DEDUP, BUDGET) for step, _ in dropped):
+    dropped = drop_log.funnel.dropped
+    if drop_log.funnel.documents or not dropped or any(step in (AFTER, DEDUP, BUDGET) for step, _ in dropped):
         return
     lines = []
     for (step, reason), count in dropped.most_common(MOST_REASONS_SHOWN):
         words = source.pipeline.reasons.get((step, reason)) or ENCODE_REASONS.get(reason)
         lines.append(f"{count:,} {reason}{': ' + words.rstrip('.') if words else ''}.")
-        for part in trail.holders(step, reason)[:1]:
+        for part in drop_log.example_parts(step, reason)[:1]:
             rows = part.dropped(work.records(part.name)).filter(pc.field("reason") == reason)
             lines[-1] += "".join(f" In the first: {each}" for each in rows["detail"][:1].to_pylist() if each)
     raise UserError(

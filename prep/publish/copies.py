@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from prep.arrays import concat, flags, with_columns
 from prep.parts.funnel import DEDUP, EXCERPT_BYTES, STEP
-from prep.plan.trail import Trail, UsedPart
+from prep.plan.drop_log import DropLog, UsedPart
 from prep.publish.examples import DocumentReader
 from prep.records import DUPLICATE
 from prep.report.copies import COMPARED_BYTES, CopiedDocument, Copies
@@ -27,7 +27,7 @@ PLACE, ORIGINAL = ["id", "file", "row"], ["detail", ORIGINAL_PART, ORIGINAL_RECO
 PAIRS_SHOWN, DOCUMENTS_SHOWN = 4, 10
 
 
-def find_copies_to_show(trails: Sequence[Trail], read: DocumentReader) -> Copies | None:
+def find_copies_to_show(drop_logs: Sequence[DropLog], read: DocumentReader) -> Copies | None:
     def sum_up(part: UsedPart) -> tuple[pa.Table, list[tuple[UsedPart, dict[str, Any]]]]:
         """Return how often the part copies each original, and its first few near-duplicates."""
         records = read.work.records(part.name).select([*PLACE, "reason", STEP, *ORIGINAL])[: part.records]
@@ -42,7 +42,7 @@ def find_copies_to_show(trails: Sequence[Trail], read: DocumentReader) -> Copies
         excerpt = read(copy[ORIGINAL_PART], copy[ORIGINAL_RECORD], most_bytes)
         return Example.of(orjson.loads(copy["detail"]) | {"detail": None}, excerpt)
 
-    if not (parts := [part for trail in trails for part in trail.parts_with_copies]):
+    if not (parts := [part for drop_log in drop_logs for part in drop_log.parts_with_copies]):
         return None
     step = max(len(parts) / MOST_PARTS_READ, sum(part.records for part in parts) / MOST_RECORDS_READ)
     sample = parts[:: math.ceil(step)]
@@ -63,7 +63,9 @@ def find_copies_to_show(trails: Sequence[Trail], read: DocumentReader) -> Copies
         (original_of(row, COMPARED_BYTES), Example.of(row, read(part.name, row["record"], COMPARED_BYTES)))
         for part, row in list(one_for_an_original.values())[:PAIRS_SHOWN]
     ]
-    total = sum(times for trail in trails for (by, _), times in trail.funnel.dropped.items() if by == DEDUP)
+    total = sum(
+        times for drop_log in drop_logs for (by, _), times in drop_log.funnel.dropped.items() if by == DEDUP
+    )
     return Copies(total, pc.sum(counts["all"]).as_py(), most_copied, pairs)
 
 

@@ -40,14 +40,16 @@ def job_details(
         own |= corpus_filter.reasons
     by_reason: dict[str, dict[str, None]] = defaultdict(dict)
     for source in job.sources:
-        trail, stated = plan.sources[source.name].trail, source.pipeline.reasons
-        explanations = {key: stated.get(key) or own.get(key[1], UNEXPLAINED) for key in trail.funnel.dropped}
+        drop_log, stated = plan.sources[source.name].drop_log, source.pipeline.reasons
+        explanations = {
+            key: stated.get(key) or own.get(key[1], UNEXPLAINED) for key in drop_log.funnel.dropped
+        }
         for (_, reason), words in sorted(explanations.items()):
             by_reason[reason][words] = None
         # With `output.dropped`, the folder holds those texts anyway.
         withheld = [] if job.lists_dropped else source.pipeline.steps_before_scrubbing
-        examples = find_examples(trail, read)
+        examples = find_examples(drop_log, read)
         funnels.append(SourceFunnel(source.name, rows[source.name], explanations, examples, withheld))
     reasons = {reason: "; ".join(words) for reason, words in by_reason.items()}
-    copies = find_copies_to_show([source.trail for source in plan.sources.values()], read)
+    copies = find_copies_to_show([source.drop_log for source in plan.sources.values()], read)
     return JobDetails(written.statistics, decoder, reasons, funnels, copies, contamination_of(job, plan))

@@ -14,7 +14,7 @@ from prep.parts.funnel import AFTER, BUDGET, DEDUP, ENTERED, EXAMPLES, EXCERPT_B
 from prep.parts.part import Part
 from prep.parts.spans import Segments
 from prep.parts.workspace import Workspace
-from prep.plan.trail import Trail, UsedPart
+from prep.plan.drop_log import DropLog, UsedPart
 from prep.records import IDS, TEXT
 from prep.report.funnel import Example
 from prep.threads import map_ahead
@@ -45,15 +45,15 @@ class DocumentReader:
         return self.decode(ids.tolist()).encode()[:most_bytes]
 
 
-def find_examples(trail: Trail, read: DocumentReader) -> dict[tuple[str, str], list[Example]]:
+def find_examples(drop_log: DropLog, read: DocumentReader) -> dict[tuple[str, str], list[Example]]:
     """Return them by step and reason, for the commonest reasons."""
-    reasons = [key for key, _ in trail.funnel.dropped.most_common(MOST_REASONS_SHOWN)]
+    reasons = [key for key, _ in drop_log.funnel.dropped.most_common(MOST_REASONS_SHOWN)]
     return dict(
-        zip(reasons, map_ahead(partial(_examples, trail, read), reasons, REASONS_AT_ONCE), strict=True)
+        zip(reasons, map_ahead(partial(_examples, drop_log, read), reasons, REASONS_AT_ONCE), strict=True)
     )
 
 
-def _examples(trail: Trail, read: DocumentReader, key: tuple[str, str]) -> list[Example]:
+def _examples(drop_log: DropLog, read: DocumentReader, key: tuple[str, str]) -> list[Example]:
     step, reason = key
 
     def candidates(part: UsedPart) -> list[tuple[UsedPart, dict[str, Any]]]:
@@ -63,7 +63,7 @@ def _examples(trail: Trail, read: DocumentReader, key: tuple[str, str]) -> list[
             rows = rows.take(pc.sort_indices(rows[ENTERED].is_null()))
         return [(part, row) for row in rows.slice(0, EXAMPLES).to_pylist()]
 
-    in_turns = zip_longest(*map(candidates, trail.holders(step, reason)))
+    in_turns = zip_longest(*map(candidates, drop_log.example_parts(step, reason)))
     chosen = [each for turn in in_turns for each in turn if each][:EXAMPLES]
     was_encoded = step in (AFTER, DEDUP, BUDGET, PACK)
     return [

@@ -114,7 +114,7 @@ def _trained(written: Written, *sources: str | None) -> dict[str, int]:
 
 def _funnel(job: Job, work: Workspace, plan: Plan, source: ResolvedSource) -> list[FunnelRow]:
     steps = [*source.pipeline.step_names, *job.later_steps(source)]
-    return plan.sources[source.name].trail.funnel.rows(steps, work.progress.funnel_seconds[source.name])
+    return plan.sources[source.name].drop_log.funnel.rows(steps, work.progress.funnel_seconds[source.name])
 
 
 def _counts_file(counts: Int64s, length: int | None) -> bytes:

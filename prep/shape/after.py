@@ -61,7 +61,7 @@ class UsedDocuments(CorpusFilter):
         row_length: int | None,
     ) -> None:
         minhash = _minhash_of(recipe)
-        self._holders = [
+        self._earlier_sources = [
             (number, name) for number, each in enumerate(outputs) for name in each.manifest.source_names
         ]
         self._used = SeenKeys("after", task_count(_key_count(outputs, recipe)))
@@ -108,8 +108,8 @@ class UsedDocuments(CorpusFilter):
         for number, output in enumerate(outputs):
             files = ListedFiles(output.uri, replace(output.manifest, input={}))
             list(work.map("after", partial(_check_file, number, files), output.compared_files))
-            first_holder = self._holders.index((number, output.manifest.source_names[0]))
-            reader = KeyReader(output, first_holder, minhash, self._used.bucket_count, endings, lengths)
+            first_source = self._earlier_sources.index((number, output.manifest.source_names[0]))
+            reader = KeyReader(output, first_source, minhash, self._used.bucket_count, endings, lengths)
             exchange.scatter(reader, [(number, *task) for task in reader.tasks()])
         cuts = defaultdict(list)
         for buckets in exchange.buckets():
@@ -141,7 +141,7 @@ class UsedDocuments(CorpusFilter):
             by_group.scatter(partial(used_keys.look_up, self._used, bucket_count), asked)
 
         head_records = math.inf if source.head_records is None else source.head_records
-        drop = UsedDropper(key, self._holders, source.rule, head_records)
+        drop = UsedDropper(key, self._earlier_sources, source.rule, head_records)
         homes, unfiltered = (each.home == "val" for each in batch.receipts), iter(batch.receipts)
         for buckets in by_group.buckets():
             tasks = [(at, groups[at], [next(homes) for _ in groups[at].parts], buckets[at]) for at in buckets]

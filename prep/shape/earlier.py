@@ -94,7 +94,7 @@ class KeyReader:
     def __init__(
         self,
         output: UsedOutput,
-        first_holder: int,
+        first_source: int,
         minhash: MinHash | None,
         buckets: int,
         endings: Sequence[int],
@@ -106,7 +106,7 @@ class KeyReader:
         }
         # Every task gets this object, and the list of input files is the largest part of a manifest.
         self._output = replace(output, manifest=replace(output.manifest, input={}))
-        self._first_holder, self._minhash, self._bucket_count = first_holder, minhash, buckets
+        self._first_source, self._minhash, self._bucket_count = first_source, minhash, buckets
         self._scan = None if output.holds_text else DocumentScan(output.uri, self._output.manifest)
 
     def tasks(self) -> list[tuple[int, int]]:
@@ -196,8 +196,10 @@ class KeyReader:
 
     def _ranks(self, documents: pa.Table, match: str) -> Int64s:
         sources = pc.index_in(documents["source"], pa.array(self._output.manifest.source_names, pa.string()))
-        holders = self._first_holder + np.asarray(sources, np.int64)
-        return rank_of(flags(documents["in_train"]), match, holders, np.asarray(documents["document"]))
+        earlier_sources = self._first_source + np.asarray(sources, np.int64)
+        return rank_of(
+            flags(documents["in_train"]), match, earlier_sources, np.asarray(documents["document"])
+        )
 
 
 def _compared_with_others(cuts: list[CutDocument], others: Iterator[DocumentIds]) -> list[CutDocument]:

@@ -145,7 +145,7 @@ def _ranks_among(used: pa.Table, keys: pa.Table) -> Int64s:
 @dataclass(frozen=True)
 class UsedDropper:
     key: str
-    holders: Sequence[tuple[int, str | None]]
+    earlier_sources: Sequence[tuple[int, str | None]]
     rule: SplitRule
     head_records: float
 
@@ -181,7 +181,7 @@ class UsedDropper:
         is_validated = (ranks >= ONLY_VALIDATED) & (ranks != NOT_USED)
         stays = is_validated & (is_val_input | self.rule.holds_out_again(records, is_in_head))
         used = np.flatnonzero(is_used := (ranks != NOT_USED) & ~stays)
-        details = describe_ranks(ranks[used], self.holders)
+        details = describe_ranks(ranks[used], self.earlier_sources)
         verdicts = pa.table({"reason": pa.repeat(USED_BEFORE, len(used)), "detail": details})
         marks = {VALIDATED: stays, USED_TOKENS: np.where(is_used, records["tokens"], 0)}
         return with_columns(dropping(AFTER, records, used, verdicts), marks)

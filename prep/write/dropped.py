@@ -20,8 +20,8 @@ from prep.output.dropped import ENCODING, SAMPLE_SIZE, dropped_schema
 from prep.output.files import Destination, OutputFiles
 from prep.parts.funnel import ENTERED, LOST_PREFIX, STEP, count_earlier, steps_and_reasons
 from prep.parts.workspace import Workspace
+from prep.plan.drop_log import UsedPart
 from prep.plan.step import SourceStatistics
-from prep.plan.trail import UsedPart
 from prep.recipe import Dropped
 from prep.records import is_kept
 from prep.threads import map_ahead
@@ -49,7 +49,7 @@ def plan_dropped(mode: Dropped, sources: Mapping[str | None, SourceStatistics]) 
     groups = [
         (name, group)
         for name, source in sources.items()
-        if (parts := source.trail.parts_with_drops)
+        if (parts := source.drop_log.parts_with_drops)
         for group in (_in_tasks(parts) if mode == "all" else [parts])
     ]
     groups = groups or [(next(iter(sources)), [])]  # An empty file, so that readers find the columns.

@@ -50,7 +50,7 @@ def planned(parts, recipe, row_length=None):
             break
     work = SimpleNamespace(records=tables.get)
     no_funnel = SimpleNamespace(note_partial_row=lambda *_: None)
-    plan = plan_shards(recipe, row_length, 0, work, [SourceResult(None, allocator, trail=no_funnel)])
+    plan = plan_shards(recipe, row_length, 0, work, [SourceResult(None, allocator, drop_log=no_funnel)])
     return plan, [(shard.split, gather(shard, parts)) for shard in plan.shards]
 
 

@@ -71,7 +71,7 @@ def _dropping(records: pa.Table, which: Flags, step: str, reason: str) -> pa.Tab
     return with_columns(records, {name: pc.if_else(which, values[name], records[name]) for name in values})
 
 
-class Trail:
+class DropLog:
     """The record of one source. It holds only a few numbers for each part, since there may be a million."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Trail:
         self._shuffled: list[UsedPart] = []
         self._not_used_up = deque[_PartSize]()
         """The last shuffled part that was noted, and those that a corpus filter has read ahead."""
-        self._holders: dict[tuple[str, str], list[tuple[int, UsedPart]]] = defaultdict(list)
+        self._example_parts: dict[tuple[str, str], list[tuple[int, UsedPart]]] = defaultdict(list)
         self._cut_bytes = 0
         """What the budget has taken of the last document."""
 
@@ -89,9 +89,9 @@ class Trail:
     def parts_with_drops(self) -> list[UsedPart]:
         return [part for part in (*self._encoded, *self._shuffled) if part.dropped_bytes is not None]
 
-    def holders(self, step: str, reason: str) -> list[UsedPart]:
+    def example_parts(self, step: str, reason: str) -> list[UsedPart]:
         """Return a few parts, from anywhere in the stream, with records that were dropped for this reason."""
-        return [part for _, part in self._holders[step, reason]]
+        return [part for _, part in self._example_parts[step, reason]]
 
     def expect_shuffled(self, receipt: Receipt) -> None:
         """Record a global shuffle's next part, before any filter has seen it."""
@@ -111,7 +111,7 @@ class Trail:
         if any(step == DEDUP for step, _ in taken.funnel.dropped):
             self.parts_with_copies.append(part)
         self._cut_bytes = taken.funnel.lost_bytes[BUDGET]
-        self._hold(part, taken.funnel.dropped, (+taken.funnel.lost_bytes).total())
+        self._note_drops(part, taken.funnel.dropped, (+taken.funnel.lost_bytes).total())
 
     def number_rows(self, first_row: Callable[[str], int]) -> None:
         for part in self._encoded:
@@ -127,7 +127,7 @@ class Trail:
             if number == len(self._shuffled):
                 self._shuffled.append(UsedPart(part.name, 0, counts.documents, is_shuffled=True))
             if left := part.records - self._shuffled[number].records:
-                self._hold(self._shuffled[number], [(BUDGET, OVER_BUDGET)], part.text_bytes)
+                self._note_drops(self._shuffled[number], [(BUDGET, OVER_BUDGET)], part.text_bytes)
             found += left
             if found >= wanted:
                 break
@@ -148,12 +148,12 @@ class Trail:
             if last_document in its_documents:
                 size -= self._cut_bytes
             self.funnel.remove({(PACK, PARTIAL_ROW): len(positions)}, {PACK: size})
-            self._hold(part, [(PACK, PARTIAL_ROW)], size)
+            self._note_drops(part, [(PACK, PARTIAL_ROW)], size)
 
-    def _hold(self, part: UsedPart, reasons: Iterable[tuple[str, str]], size: int) -> None:
+    def _note_drops(self, part: UsedPart, reasons: Iterable[tuple[str, str]], size: int) -> None:
         for key in reasons:
             part.dropped_bytes = max(part.dropped_bytes or 0, size)
             # Not from the part's name, which depends on where the input is stored.
             rank = xxh3_64_intdigest(repr((key, part.first_document, part.records)).encode())
-            insort(self._holders[key], (rank, part), key=lambda held: held[0])
-            del self._holders[key][EXAMPLES:]
+            insort(self._example_parts[key], (rank, part), key=lambda ranked: ranked[0])
+            del self._example_parts[key][EXAMPLES:]
