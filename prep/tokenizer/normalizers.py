@@ -224,6 +224,5 @@ def _grapheme_classes() -> tuple[set[str], set[str]]:
     charsmap = units.nbytes.to_bytes(4, "little") + units.tobytes() + b"a\0"
     step = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()}
     probes = [each for each in _probe(step, "a", "a\u0301") if len(each[1]) != 3]
-    return {each for each, probe in probes if probe == "aa"}, {
-        each for each, probe in probes if probe != "aa"
-    }
+    attaching = {each for each, probe in probes if probe == "aa"}
+    return attaching, {each for each, _ in probes} - attaching

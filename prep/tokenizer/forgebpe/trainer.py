@@ -18,7 +18,7 @@ def train(texts: pa.LargeStringArray, vocabulary_size: int) -> Model:
     text, offsets = joined_text(texts)
     if len(text) > MOST_DISTINCT_BYTES:
         raise UserError("The forgebpe trainer takes at most 512 MiB. Lower train_tokenizer.sample_bytes.")
-    sizes = np.diff(np.unique(offsets))  # A word may not be empty.
+    sizes = np.diff(np.unique(offsets)).astype(np.int64)  # A word may not be empty.
     words = WordCounts(text, sizes, np.ones_like(sizes))
     model = Model(tuple(find_merges(words, vocabulary_size - BYTE_IDS, range(BYTE_IDS))))
     lengths, total = [1] * BYTE_IDS, 0

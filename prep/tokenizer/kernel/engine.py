@@ -121,7 +121,7 @@ class KernelEngine:
             segments = cut_added_tokens(segments, trie, self._kinds, control, undecided)
         if self._prefix in ("if_missing", "first_if_missing"):
             segments = add_prefix(segments, self._prefix, metaspace=self._reads_metaspace)
-        undecided[list(segments.blurred)] = True
+        undecided[list(segments.undecided)] = True
         return segments
 
     def _split(self, segments: SegmentedText, undecided: NDArray[np.bool_]) -> tuple[SegmentedText, UInt8s]:
@@ -129,7 +129,7 @@ class KernelEngine:
         if not self._splitter:
             return segments, self._find_words(segments)
         segments, words = self._splitter.split(segments)
-        undecided[list(segments.blurred)] = True
+        undecided[list(segments.undecided)] = True
         return segments, mark_pieces(segments, words, new_bitmap(len(segments.text)))
 
     def _find_words(self, segments: SegmentedText) -> UInt8s:

@@ -39,7 +39,7 @@ class NormalizingPass:
             self._rewrites += rewrites
 
     def __call__(self, segments: SegmentedText, *, watch_heads: bool = False) -> SegmentedText:
-        """With `watch_heads`, blur each document whose first character does not stay one character.
+        """With `watch_heads`, a document is undecided unless its first character stays one character.
 
         `Metaspace` knows a document's first word by its offset in the text before normalizing.
         """
@@ -52,7 +52,7 @@ class NormalizingPass:
         if watch_heads:
             starts, ends = segments.heads.reshape(-1, 2)[np.diff(segments.heads)[::2] > 0].T
             grown = starts[ends != _character_ends(segments, starts)]
-            segments = replace(segments, heads=NO_RANGES).blurring(grown)
+            segments = replace(segments, heads=NO_RANGES).undecided_at(grown)
         return segments
 
 
@@ -90,10 +90,10 @@ def _lazy_library(steps: Sequence[Step]) -> Callable[[], Normalize]:
 
 
 def _by_library(library: Callable[[], Normalize], segments: SegmentedText) -> SegmentedText:
-    """Nothing says where the library moves each character, so the documents with ranges are blurred."""
+    """Nothing says where the library moves each character, so documents with ranges are left undecided."""
     starts, ends = (each[segments.ids == TEXT] for each in (segments.bounds[:-1], segments.bounds[1:]))
     fits = ends - starts <= MOST_UNCUT_BYTES  # The reference engine takes a larger one in pieces.
-    segments = segments.blurring(starts if len(segments.edges()) else starts[~fits])
+    segments = segments.undecided_at(starts if len(segments.edges()) else starts[~fits])
     if len(segments.edges()) or not fits.any():
         return segments
     ranges = _ranges(starts[fits], ends[fits])

@@ -67,7 +67,7 @@ class TableStep:
             places = np.concatenate([edges[edges < len(segments.text)], segments.bounds[:-1]])
             is_removed = np.zeros(len(places), np.uint8)
             _find_removed(View(segments.text), self._entries, View(places), View(is_removed))
-            segments = segments.blurring(places[is_removed != 0])
+            segments = segments.undecided_at(places[is_removed != 0])
         finished = NO_RANGES
         if self._contexts:
             segments, finished = self._normalize_clusters(segments, self._contexts)
@@ -82,7 +82,7 @@ class TableStep:
         distinct = as_texts(list(map(self._reference(), clusters.dictionary.to_pylist())))
         if distinct.equals(clusters.dictionary):
             edges = segments.edges()
-            return segments.blurring(edges[overlaps(ranges, edges, edges)]), ranges
+            return segments.undecided_at(edges[overlaps(ranges, edges, edges)]), ranges
         replacements = distinct.take(clusters.indices)
         sizes = np.diff(ranges, prepend=0)
         sizes[1::2] = np.diff(joined_text(replacements)[1])

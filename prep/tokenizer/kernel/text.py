@@ -41,8 +41,8 @@ class SegmentedText:
     """The ranges of `MarkupBatch`. They move with the text."""
     heads: Int64s = field(default_factory=NO_RANGES.copy)
     """Ranges that follow each document's first character through the normalizer, if that is needed."""
-    blurred: tuple[int, ...] = ()
-    """The documents that the kernel has lost track of: mostly, an edge was in text that has been replaced."""
+    undecided: tuple[int, ...] = ()
+    """The documents that are left to the reference, mostly since a range began or ended in replaced text."""
 
     @classmethod
     def of_documents(cls, text: UInt8s, offsets: Int64s) -> "SegmentedText":
@@ -56,8 +56,8 @@ class SegmentedText:
         """Return where the ranges begin and end, in no order."""
         return np.concatenate([self.literal, self.trained, self.heads])
 
-    def blurring(self, positions: Int64s) -> "SegmentedText":
-        return replace(self, blurred=(*self.blurred, *self.documents_at(positions).tolist()))
+    def undecided_at(self, positions: Int64s) -> "SegmentedText":
+        return replace(self, undecided=(*self.undecided, *self.documents_at(positions).tolist()))
 
     def find(self, search: Callable[..., int], *arguments: object) -> Int64s:
         """Return the ranges that a compiled search writes with `append_range`. It returns the last count."""
@@ -93,7 +93,7 @@ class SegmentedText:
         if len(edges):
             removed = ranges[::2][offsets[1:-1:2] == offsets[2::2]]
             lost = edges[overlaps(ranges, edges, edges) | np.isin(edges, removed)]
-        return self.blurring(lost).rewritten(text, moved)
+        return self.undecided_at(lost).rewritten(text, moved)
 
     def rewritten(self, text: UInt8s, moved: Callable[[Int64s], Int64s]) -> "SegmentedText":
         """Take a new text, given where each position has moved to. Drop the segments that are now empty."""
@@ -102,7 +102,9 @@ class SegmentedText:
         ranges = (moved(each) if len(each) else each for each in (self.literal, self.trained, self.heads))
         literal, trained, heads = ranges
         bounds, ids = np.append(bounds[:-1][is_kept], len(text)), self.ids[is_kept]
-        return SegmentedText(text, bounds, ids, moved(self.documents), literal, trained, heads, self.blurred)
+        return SegmentedText(
+            text, bounds, ids, moved(self.documents), literal, trained, heads, self.undecided
+        )
 
 
 @inlined

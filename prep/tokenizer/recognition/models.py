@@ -87,8 +87,8 @@ def unigram(model: dict[str, Any], ids: dict[str, int], file: bytes) -> Unigram:
     require(METASPACE in ids, "It has no token for a space.")
     # The library looks up the text of fused unknowns. Under these conditions that is never another token.
     unknown = model["vocab"][unknown_id][0]
-    holders = [id_ for token, id_ in ids.items() if unknown in token]
-    is_apart = holders == [unknown_id] and len(unknown) > 1 and METASPACE not in unknown
+    containing = [id_ for token, id_ in ids.items() if unknown in token]
+    is_apart = containing == [unknown_id] and len(unknown) > 1 and METASPACE not in unknown
     require(is_apart, "The text of its unknown token is too much like other text.")
     is_usual = scores.min() <= 0 and np.abs(scores).max() <= _LARGEST_SCORE
     require(is_usual, "Its scores are not logarithms of probabilities.")

@@ -14,9 +14,9 @@ from prep import storage
 from prep.errors import UserError, did_you_mean
 from prep.extras import missing_library
 from prep.recipe import Device
+from prep.transforms import fasttext_model
 from prep.transforms.classifier.model import Activation, Precision, SequenceClassifier, folder_of
-from prep.transforms.crawl import fasttext_model
-from prep.transforms.crawl.pinned_file import PinnedFile
+from prep.transforms.pinned_file import PinnedFile
 
 CONFIG = "config.json"
 WEIGHTS = (

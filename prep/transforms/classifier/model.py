@@ -15,7 +15,7 @@ from prep.fingerprint import fingerprint
 from prep.recipe import Device
 
 if TYPE_CHECKING:  # It loads the compiler.
-    from prep.transforms.crawl.pinned_file import PinnedFile
+    from prep.transforms.pinned_file import PinnedFile
 
 Precision = Literal["float32", "bfloat16"]
 Activation = Literal["none", "sigmoid", "softmax"]

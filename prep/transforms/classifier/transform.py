@@ -16,7 +16,7 @@ from prep.transforms.built_in import BuiltIn
 from prep.transforms.classifier.find import TOLERANCE, list_model, pin_model, position_of
 from prep.transforms.classifier.model import Precision, SequenceClassifier
 from prep.transforms.classifier.scoring import SERVED_SCORES, score_column
-from prep.transforms.crawl.fasttext_model import LABEL_PREFIX, LIBRARY, FastTextModel, Scores
+from prep.transforms.fasttext_model import LABEL_PREFIX, LIBRARY, FastTextModel, Scores
 
 LOW_SCORE = "low_score"
 

@@ -16,7 +16,7 @@ from prep.errors import UserError, did_you_mean
 from prep.recipe import Fraction
 from prep.records import Records
 from prep.transforms.built_in import BuiltIn
-from prep.transforms.crawl.fasttext_model import LIBRARY, FastTextModel
+from prep.transforms.fasttext_model import LIBRARY, FastTextModel
 from prep.transforms.verdicts import DropVerdict, kept_values, with_verdicts
 
 FINEWEB_MIN_SCORE = 0.65

@@ -14,7 +14,7 @@ from prep.sources import kinds, selection
 from prep.sources.archives import Allowance, members
 from prep.sources.content import BYTE_ORDER_MARKS, refuse_failed_download
 from prep.sources.files import SourceFile, as_file
-from prep.transforms.crawl.pinned_file import PinnedFile
+from prep.transforms.pinned_file import PinnedFile
 
 UT1_LISTS = ("domains", "urls")
 """A category of the Université Toulouse's lists is a folder with these, and with files that are no lists."""

@@ -13,7 +13,7 @@ from prep.storage import Entry
 from prep.transforms.classifier import store
 from prep.transforms.classifier.model import SequenceClassifier
 from prep.transforms.classifier.scoring import Scorer
-from prep.transforms.crawl.pinned_file import PinnedFile
+from prep.transforms.pinned_file import PinnedFile
 
 BLOCK = Block(0, (Slice(SourceFile(Entry("/in/a.jsonl", 100, "1"), "a.jsonl", "jsonl"), 0, 100),))
 FIRST_VERSION = (

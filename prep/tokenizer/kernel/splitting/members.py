@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.arrays import Flags
-from prep.tokenizer.characters import CODE_POINTS
+from prep.tokenizer.characters import CODE_POINTS, code_points_of, text_of
 from prep.tokenizer.kernel.splitting.syntax import CharacterSet, Literal, OneOf
 
 # The sets that pre-tokenizers have built in. No regular expression of the library's is the same as these.
@@ -40,7 +40,9 @@ def _packed_members(characters: OneOf, library: str) -> Any:
         split = pre_tokenizers.WhitespaceSplit().pre_tokenize_str
         flags = ~_flags("".join(piece for text in _slices(_everything()) for piece, _ in split(text)))
     elif characters == NOT_WORD:
-        flags = _set_apart(pre_tokenizers.Whitespace(), _as_text(~members(WHITE_SPACE, library)))
+        flags = _set_apart(
+            pre_tokenizers.Whitespace(), text_of(np.flatnonzero(~members(WHITE_SPACE, library)))
+        )
     elif characters == WORD:
         flags = ~members(NOT_WORD, library) & ~members(WHITE_SPACE, library)
     else:
@@ -67,19 +69,14 @@ def _matched_by_tiktoken(source: str) -> str:
 
 
 def _everything() -> str:
-    return _as_text(np.ones(CODE_POINTS, np.bool_))
+    return text_of(np.arange(CODE_POINTS))
 
 
 def _slices(text: str) -> Iterator[str]:
     return (text[at : at + _SLICE] for at in range(0, len(text), _SLICE))
 
 
-def _as_text(flags: Flags) -> str:
-    code_points = np.flatnonzero(flags).astype("<u4")
-    return code_points[(code_points < 0xD800) | (code_points >= 0xE000)].tobytes().decode("utf-32-le")
-
-
 def _flags(characters: str) -> Flags:
     flags = np.zeros(CODE_POINTS, np.bool_)
-    flags[np.frombuffer(characters.encode("utf-32-le"), "<u4")] = True
+    flags[code_points_of(characters)] = True
     return flags

@@ -77,7 +77,7 @@ class Speller:
             return starts[word] + np.where(altered[word], 0, offset)
 
         word, offset = located(edges := segments.edges())
-        segments = segments.blurring(edges[(altered[word] > 0) & (offset > 0)])
+        segments = segments.undecided_at(edges[(altered[word] > 0) & (offset > 0)])
         return segments.rewritten(text[: starts[-1]], moved), np.repeat(starts, 2)[1:-1]
 
 

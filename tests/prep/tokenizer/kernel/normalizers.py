@@ -113,7 +113,7 @@ def assert_normalized_alike(listed, texts):
     stated["model"] = {"type": "BPE", "vocab": {}, "merges": []}
     library = Tokenizer.from_str(json.dumps(stated)).normalizer
     segments = NormalizingPass(listed)(SegmentedText.of_documents(*joined_text(as_texts(texts))))
-    assert not segments.blurred
+    assert not segments.undecided
     assert segments.bounds.tolist() == sorted(set(segments.documents.tolist()))
     for text, ours in zip(texts, split_text(segments.text, segments.documents).to_pylist(), strict=True):
         assert ours == library.normalize_str(text), ascii(text[:300])

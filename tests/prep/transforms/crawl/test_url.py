@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prep.errors import UserError
-from prep.transforms.crawl import pinned_file
+from prep.transforms import pinned_file
 from tests.support.curation import pinned, transformed
 from tests.support.hub import Hub
 from tests.support.jobs import prepare, refusal, write_jsonl

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from prep.errors import UserError
-from prep.transforms.crawl.pinned_file import PinnedFile
+from prep.transforms.pinned_file import PinnedFile
 
 LIBRARY = "fasttext-community"
 SUFFIXES = (".bin", ".ftz")

@@ -6,9 +6,9 @@ import fasttext
 import pytest
 
 from prep.errors import UserError
-from prep.transforms.crawl import pinned_file
-from prep.transforms.crawl.fasttext_model import FastTextModel
-from prep.transforms.crawl.pinned_file import PinnedFile
+from prep.transforms import pinned_file
+from prep.transforms.fasttext_model import FastTextModel
+from prep.transforms.pinned_file import PinnedFile
 from tests.support.fasttext_models import train
 from tests.support.hub import Hub
 from tests.support.jobs import sha256
