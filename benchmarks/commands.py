@@ -41,7 +41,7 @@ def keep_to_this_machine() -> None:
     seed_tiktoken_cache()
 
 
-def shardmill(*settings: str) -> Command:
+def shardmill(*settings: str) -> Callable[[Path | str], Sequence[object]]:
     command = Path(sys.executable).with_name("shardmill")
     return lambda output: [command, "prepare", *settings, f"output.uri={output}"]
 

@@ -26,6 +26,7 @@ from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.reference import ReferenceEngine
 from prep.tokenizer.resolve import resolve_tokenizer
 from tests.support.material import CACHE, GPT2, ROOT, hub_file
+from tests.support.s3 import running_s3
 
 SHARD_TOKENS = 10_000_000
 ON_RAY = "execution.mode=ray"
@@ -43,6 +44,17 @@ def decode_and_encode_seconds(files: list[Path], tokenizer: str) -> float:
             for batch in pq.ParquetFile(path).iter_batches(1024, columns=["text"], use_threads=False):
                 engine.encode(batch["text"].drop_null().cast(pa.large_string()))
     return time.perf_counter() - started
+
+
+def disk_seconds(size: int, folder: Path) -> float:
+    """Time only writing so many bytes to the disk, as a job must before it is done."""
+    chunk, started = os.urandom(1 << 23), time.perf_counter()
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for _ in range(size // len(chunk)):
+            file.write(chunk)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # This starts the disk's work.
+        os.fsync(file.fileno())
+        return time.perf_counter() - started
 
 
 class Benchmark:
@@ -76,6 +88,11 @@ class Benchmark:
 
     def marginal(self) -> None:
         """What nine more copies cost, against only decoding them and running the kernel on two cores."""
+        sizes: dict[str, int] = {}
+
+        def note_size(name: str, output: Path) -> None:
+            sizes[name] = sum(path.stat().st_size for path in output.glob("*.bin"))
+
         for tokenizer in (GPT2, str(CACHE / "vocabularies/llama3")):
             commands = {
                 f"{mode} {source.name}": shardmill(
@@ -85,7 +102,7 @@ class Benchmark:
                 for source in (self.one, self.ten)
             }
             race({"warming the caches": commands["inline 1"]}, 1)
-            runs = race(commands, self.rounds)
+            runs = race(commands, self.rounds, note_size)
             with multiprocessing.get_context("spawn").Pool(2) as pool:
                 both = [(self.files, tokenizer)] * 2
                 floors = [pool.starmap(decode_and_encode_seconds, both) for _ in range(self.rounds)]
@@ -93,6 +110,22 @@ class Benchmark:
             for mode in ("inline", "ray"):
                 ours = runs[f"{mode} 10"].seconds - runs[f"{mode} 1"].seconds
                 print(f"{Path(tokenizer).name}, {mode}: {ours:.1f} s, {ours / floor:.2f} times {floor:.1f} s")
+            size = sizes["ray 10"] - sizes["ray 1"]
+            disk = statistics.median(disk_seconds(size, self.folder) for _ in range(self.rounds))
+            print(f"the disk alone takes {disk:.1f} s for those {size / 1e6:,.0f} MB of shards")
+
+    def bucket(self) -> None:
+        """What it would save on an S3 server to write the tokens only once, and not to scratch first."""
+        (data := self.folder / "s3").mkdir()
+        with running_s3(data) as s3:
+            os.environ["AWS_ENDPOINT_URL"] = s3.endpoint
+            job = shardmill(f"source.path={self.ten}")
+            commands: dict[str, Command] = {
+                "scratch in the bucket": lambda _: job(s3.new_folder()),
+                "local scratch": lambda local: [*job(s3.new_folder()), f"scratch.uri={local}"],
+            }
+            twice, once = race(commands, self.rounds).values()
+        print(f"sending the tokens once takes {once.seconds / twice.seconds:.2f} of the time")
 
     def rows(self) -> None:
         """Parquet rows against raw shards, on ten copies."""
@@ -214,6 +247,7 @@ def main() -> None:
     parts = [
         "script",
         "marginal",
+        "bucket",
         "rows",
         "compressed",
         "cold",
