@@ -329,7 +329,7 @@ def _trl_shards(manifest: Manifest, lengths: ReadLengths) -> Iterator[str]:
     longest_rows = [manifest.row_length] if manifest.row_length else map(np.max, documents)
     if any(length > TRL_MAX_LENGTH for length in longest_rows):
         yield (
-            f"cuts rows at {TRL_MAX_LENGTH:,} tokens by default, and some here are longer. "
+            f"cuts rows at {TRL_MAX_LENGTH:,} tokens by default, and rows here can be longer. "
             "Set max_length=None in its SFTConfig."
         )
 
