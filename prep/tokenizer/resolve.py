@@ -6,7 +6,6 @@ works out its added tokens, the tokens that frame each document, and the files t
 
 import os
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,16 +46,11 @@ def resolve_tokenizer(settings: TokenizerSettings) -> TokenizerSpec:
     if name.startswith(TIKTOKEN_PREFIX):
         return _from_tiktoken(name, settings)
     if storage.scheme_of(name) in remote.SCHEMES:
-        return _from_storage(name, settings)
-    if path.is_dir():
-        return resolve_found(
-            find_in_folder(path, name, trust_remote_code=settings.trust_remote_code), settings
-        )
+        with remote.local_copy(name, with_code=settings.trust_remote_code) as copy:
+            return _from_path(copy, name, settings)
     if not path.exists():
         raise UserError(f"tokenizer.name: {_not_here(name)} It takes {NAME_FORMS}.")
-    if found := find_in_file(path):
-        return resolve_found(found, settings)
-    return _from_forgebpe(Model.parse(read_bytes(path), f"tokenizer.name: {path}"), settings)
+    return _from_path(path, name, settings)
 
 
 def resolve_trained(model_text: bytes, settings: TokenizerSettings) -> TokenizerSpec:
@@ -78,13 +72,14 @@ def _from_hub(name: str, settings: TokenizerSettings) -> TokenizerSpec:
     return replace(resolve_found(found, settings), name=name, commit=folder.name)
 
 
-def _from_storage(uri: str, settings: TokenizerSettings) -> TokenizerSpec:
-    with tempfile.TemporaryDirectory() as folder:
-        remote.download(uri, Path(folder))
-        try:
-            return resolve_found(find_in_folder(Path(folder), uri, trust_remote_code=False), settings)
-        except UserError as error:
-            raise UserError(str(error).replace(folder, storage.shown(uri).rstrip("/"))) from None
+def _from_path(path: Path, name: str, settings: TokenizerSettings) -> TokenizerSpec:
+    if path.is_dir():
+        return resolve_found(
+            find_in_folder(path, name, trust_remote_code=settings.trust_remote_code), settings
+        )
+    if found := find_in_file(path):
+        return resolve_found(found, settings)
+    return _from_forgebpe(Model.parse(read_bytes(path), f"tokenizer.name: {path}"), settings)
 
 
 def _from_tiktoken(name: str, settings: TokenizerSettings) -> TokenizerSpec:

@@ -74,7 +74,7 @@ def test_any_number_of_workers_on_ray_gives_the_inline_tokenizer(tmp_path, clust
 
 def test_it_is_written_to_a_bucket_and_used_from_there(tmp_path, s3):
     uri, source = s3.new_folder(), write_jsonl(tmp_path / "a.jsonl", TEXTS)
-    assert "there is no s3://" in refusal(source, tmp_path / "out", f"tokenizer.name={uri}")
+    assert "there is no tokenizer at s3://" in refusal(source, tmp_path / "out", f"tokenizer.name={uri}")
     special = "train_tokenizer.special_tokens=[<|pad|>,<|stop|>]", "tokenizer.eos=<|stop|>"
     train(uri, f"source.path={source}", *special)
     assert "already done" in train(uri, f"source.path={source}", *special).result.err
