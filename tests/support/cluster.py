@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
+import psutil
 import pytest
 
 from ray_jobs.runners import ray_internals
@@ -14,6 +15,7 @@ from tests.support.jobs import shardmill_process
 NODE = {"object_store_memory": 128 << 20}
 QUICK_HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "0", "RAY_health_check_period_ms": "300"}
 """With these, Ray finds a killed node dead in 2 s, and not in 15."""
+TRIES_TO_START = 3
 
 
 @dataclass
@@ -27,18 +29,49 @@ class RunningCluster:
         return {"RAY_ADDRESS": self.nodes.address}
 
     def add_node(self, **options):
-        """A raylet waits only 15 s for its agent, which a busy machine does not always start in time."""
         with self.starting():
-            for _ in range(2):
-                try:
-                    return self.nodes.add_node(**options)
-                except Exception as error:  # Ray raises this very class.
-                    if "timed out during startup" not in str(error):
-                        raise
-            return self.nodes.add_node(**options)
+            return _start_node(self.nodes.add_node, **options)
+
+    def kill_node(self, node):
+        """As when a machine is lost, its workers end with it."""
+        workers = _descendants(node)
+        self.nodes.remove_node(node, allow_graceful=False)
+        _kill(workers)
 
     def shardmill(self, *arguments, env=(), **options):
         return shardmill_process(*arguments, env={**self.environment, **dict(env)}, **options)
+
+
+def _start_node(start, **options):
+    """A raylet waits only 15 s for its agent, which a busy machine does not always start in time."""
+    tries = 0
+    while True:
+        before = set(psutil.Process().children())
+        try:
+            return start(**options)
+        except Exception as error:  # Ray raises this very class, and leaves what it has started running.
+            for started in set(psutil.Process().children()) - before:
+                _kill(_family(started.pid))
+            if (tries := tries + 1) == TRIES_TO_START or "timed out during startup" not in str(error):
+                raise
+
+
+def _family(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [process := psutil.Process(pid), *process.children(recursive=True)]
+    return []
+
+
+def _descendants(node):
+    """Ray ends only the processes that it has started itself. A busy worker may never notice that."""
+    started = (info.process.pid for infos in node.all_processes.values() for info in infos)
+    return [process for pid in started for process in _family(pid)[1:]]
+
+
+def _kill(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @contextlib.contextmanager
@@ -72,9 +105,11 @@ def running_cluster(*, agents=True, **head):
         options = {"num_cpus": 2, "include_dashboard": False, "temp_dir": folder, **NODE, **head}
         starting = contextlib.nullcontext if agents else _without_agents
         with starting():
-            nodes = Cluster(initialize_head=True, head_node_args=options)
+            nodes = _start_node(Cluster, initialize_head=True, head_node_args=options)
         try:
             Path(folder, "ray_current_cluster").write_text(nodes.address)
             yield RunningCluster(nodes, starting)
         finally:
+            workers = [process for node in nodes.list_all_nodes() for process in _descendants(node)]
             nodes.shutdown()
+            _kill(workers)

@@ -15,8 +15,8 @@ PATIENCE_SECONDS = 240
 _started = []
 
 
-def wait_until(condition, process=None):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def wait_until(condition, process=None, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         assert process is None or process.poll() is None, process.communicate()
