@@ -6,7 +6,6 @@ import io
 import json
 import logging
 import os
-import signal
 import sys
 import threading
 import traceback
@@ -17,6 +16,7 @@ from typing import Any, NoReturn
 from prep.errors import JobError, KernelFaultError, UserError
 from prep.version import VERSION
 from ray_jobs import commands
+from ray_jobs.interrupts import handle_interrupts
 from ray_jobs.terminal.text import NoticeHandler, tell
 
 EXAMPLES = """\
@@ -66,7 +66,7 @@ def main(arguments: list[str]) -> int:
     _show_notices()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Documents and file names hold any character.
         sys.stdout.reconfigure(errors="backslashreplace")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle_interrupts()
     if "--json" not in arguments or {"-h", "--help"} & set(arguments):
         return _outcome(arguments)[0]
     with redirect_stdout(sys.stderr):  # The text for people, and whatever the user's code prints.
