@@ -93,7 +93,7 @@ class HeadSplit(SplitRule):
 
     settings: Split
     keys = ("val_tokens",)
-    remedy_for_empty_train = "lower split.val_tokens, or raise the budget"
+    remedy_for_empty_train = "lower split.val_tokens, or add input"
     cuts_a_document = True
 
     def conflicts(self, recipe: Recipe) -> Iterator[str]:

@@ -15,8 +15,8 @@ def moving_validation(recipe: Recipe, sources: Sequence[ResolvedSource]) -> Iter
     if rule.makes_validation and moving:
         yield (
             f"The validation of {', '.join(moving)} changes with the weights or the budget, so losses on it "
-            f"cannot be compared between mixtures. To keep it fixed, set mixture.{moving[0]}.val_tokens and "
-            "its like, with split.mode=head."
+            f"cannot be compared between mixtures. To keep it fixed, set split.mode=head, and give each "
+            f"source its val_tokens, such as mixture.{moving[0]}.val_tokens=1M."
         )
     if recipe.dedup.mode != "none":
         for source in sources[1:]:

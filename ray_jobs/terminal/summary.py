@@ -97,7 +97,9 @@ def _contents(manifest: Manifest, run: Json) -> Iterator[tuple[str, str]]:
         yield "fim", f"{plural(holes, 'hole')} to fill in"
     for name, source in manifest.sources.items():
         by_split = ", ".join(f"{tokens:,} in {split}" for split, tokens in source["tokens"].items())
-        tokens = f"tokens: {by_split}, of which {source['repeated_tokens']:,} repeat"
+        tokens = f"tokens: {by_split}"
+        if repeated := source["repeated_tokens"]:
+            tokens += f"; repeats in train: {repeated:,}"
         if manifest.has_loss_masks:
             tokens += f"; trained: {_trained(source['trained_tokens'], source['tokens'])}"
         if per_token := manifest.bytes_per_token(name):
