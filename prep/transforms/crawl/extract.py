@@ -6,6 +6,7 @@ that would take too long is known by its size and its markup instead.
 
 import logging
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -144,6 +145,8 @@ def _resiliparse() -> Engine:
 
 def _trafilatura() -> Engine:
     """FineWeb's settings, except that repeated paragraphs are not remembered from page to page."""
+    # Its import looks for a library for proxies, though it downloads nothing here.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     import trafilatura
 
     logging.getLogger("trafilatura").setLevel(logging.CRITICAL)  # It warns of each page that has no text.
