@@ -240,6 +240,8 @@ class _TextImporter:
         self._modules: dict[str, ModuleText] = {}
 
     def serve(self, modules: Sequence[ModuleText]) -> None:
+        # If a user's prep.py is named, our package is found instead. It must never be imported a second time.
+        modules = [each for each in modules if each.name.partition(".")[0] not in OUR_PACKAGES]
         if any(map(self._is_stale, modules)):  # Then all go, since the others may refer to the stale one.
             for module in modules:
                 sys.modules.pop(module.name, None)

@@ -12,6 +12,8 @@ from tests.support.forgery import edit_manifest
 from tests.support.jobs import job_arguments, prepare, refusal, shardmill, write_jsonl
 from tests.support.stopping import stopping_at
 
+pytestmark = pytest.mark.slow
+
 FUNCTION = "source.normalize.function=mine.clean:clean"
 KEEP = ["scratch.keep=true", "source.block_bytes=20"]
 WAYS_TO_IMPORT = {
@@ -114,10 +116,13 @@ def test_a_syntax_error_matters_only_in_a_module_that_is_run(write, source, tmp_
     assert "(my_ending.py, line 1)" in refusal(source, tmp_path / "other", FUNCTION)
 
 
-def test_a_file_that_another_module_hides_is_named(write):
+def test_a_file_that_another_module_hides_is_named(write, monkeypatch):
+    ours = sys.modules["prep"]
+    monkeypatch.setattr("prep.transforms.user_code._may_be_edited", lambda _: True)  # As after an install.
     write("prep.py", "def clean(record): ...")
     with pytest.raises(UserError, match=r"the same name as your prep\.py, so rename that file"):
         UserCode.find("prep:clean", "key", "function")
+    assert sys.modules["prep"] is ours
 
 
 def test_a_function_of_the_running_script_cannot_be_named(monkeypatch):
