@@ -13,11 +13,11 @@ demo: .venv/.installed
 	@echo "Before those commands, run: source $(BIN)/activate"
 
 test: .venv/.installed-test
-	$(PYTEST) --ignore tests/system
+	$(PYTEST) --ignore tests/system -m "not slow and not exhaustive"
 
-# Tests that need a cluster, S3, torch or the corpus, or are slow by nature. See test-tools.
+# tests/system, which needs a cluster, S3, torch or the corpus, and the other slow tests. See test-tools.
 test-system: .venv/.installed-test
-	$(PYTEST) tests/system
+	$(PYTEST) -m "slow and not exhaustive"
 
 test-all: .venv/.installed-test
 	$(PYTEST) -m ""

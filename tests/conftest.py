@@ -38,6 +38,11 @@ def _no_process_left():
     end_started()
 
 
+def pytest_itemcollected(item):
+    if item.nodeid.startswith("tests/system/"):
+        item.add_marker("slow")
+
+
 def pytest_collection_modifyitems(config, items):
     # The files with the longest tests go first, so that the parallel processes end together.
     items.sort(key=lambda item: not any(folder in item.nodeid for folder in ("/ray_jobs/", "/shape/")))

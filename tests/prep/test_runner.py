@@ -10,6 +10,8 @@ import pytest
 from tests.support.jobs import job_arguments, prepare, prose, write_jsonl
 from tests.support.processes import wait_until
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["source.block_bytes=2000", "output.shard_tokens=10k"]
 STALLING = """
 import pathlib, sys, time

@@ -10,6 +10,8 @@ from prep.job import compare as comparing
 from tests.support.jobs import byte_tokenizer, prepare, prose, shardmill, write_jsonl, write_parquet
 from tests.support.material import GPT2, hub_file
 
+pytestmark = pytest.mark.slow
+
 MIXTURE = ["mixture.a.path=a.jsonl", "mixture.a.weight=3", "mixture.b.path=b.jsonl", "mixture.b.weight=1"]
 
 

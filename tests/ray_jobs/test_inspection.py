@@ -22,6 +22,8 @@ from tests.support.traced import (
     write_mixture,
 )
 
+pytestmark = pytest.mark.slow
+
 SHARDS = "output.shard_tokens=3000"
 
 

@@ -15,6 +15,8 @@ from shardmill import UserError, plan
 from tests.support.jobs import END, Output, byte_tokens, prepare, prose, refusal, shardmill, write_jsonl
 from tests.support.material import GPT2, ROOT
 
+pytestmark = pytest.mark.slow
+
 TEXTS = prose(30, words=12)
 RECORDS = [{"id": f"d{at}", "text": text} for at, text in enumerate([*TEXTS, TEXTS[3], TEXTS[4] + " too"])]
 WITH_GPT2 = f"tokenizer.name={GPT2}"

@@ -16,6 +16,8 @@ from tests.support.jobs import job_arguments, prepare, prose, refusal, shardmill
 from tests.support.pages import HOSTILE, Page
 from tests.support.text import TEXT_FORMATS, rows, texts
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [*prose(60, words=12), 'a "quoted"\\ \n\r\t\0\x1f\x7f \u2028 三 😀', " ", *prose(5, words=12)]
 RECORDS = [{"id": f"d{at}", "text": text, "group": at % 7} for at, text in enumerate(TEXTS)]
 SMALL = "source.block_bytes=2500", "output.shard_tokens=1000"

@@ -6,6 +6,8 @@ from prep import machine
 from prep.job import placement
 from tests.support.jobs import byte_tokenizer, prepare, shardmill, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 GB = 10**9
 USER_CODE = "source.normalize.function=string:capwords"
 

@@ -11,6 +11,8 @@ from tests.support.inputs import COMPRESSORS, exhaustive, write
 from tests.support.jobs import job_arguments, prepare, prose, shardmill, write_jsonl, write_parquet
 from tests.support.material import GPT2
 
+pytestmark = pytest.mark.slow
+
 UNITS = {"B": 1, "bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 GLOBAL, DEDUP, MINHASH = "shuffle.mode=global", "dedup.mode=exact", "dedup.mode=minhash"
 BEST_FIT = ("pack.mode=best_fit", "pack.length=512", "output.format=parquet")

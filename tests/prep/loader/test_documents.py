@@ -8,6 +8,8 @@ from prep.loader.documents import DocumentScan
 from prep.output.manifest import Manifest
 from tests.support.jobs import END, prepare, prose, write_jsonl
 
+pytestmark = pytest.mark.slow
+
 TEXTS = prose(24, words=12)
 ROWS = ("output.format=parquet", "pack.length=32")
 LAYOUTS = {

@@ -24,6 +24,8 @@ from tests.support.material import GPT2, hub_file
 from tests.support.text import TOKEN_FORMATS
 from tests.support.traced import MIXED_UP, PACKED_AND_DRAWN, document_at, write_mixture
 
+pytestmark = pytest.mark.slow
+
 SHARDS = "output.shard_tokens=3000"
 NARROW = [("llmc", "uint16"), ("parquet", "uint16")]
 """tests/test_stored.py reads 16-bit ids in every other format."""

@@ -16,6 +16,8 @@ from tests.support.forgery import assert_faults, edit_manifest, faults, forge_ro
 from tests.support.jobs import Output, shardmill
 from tests.support.loss_masks import is_conversation, stored_documents
 
+pytestmark = pytest.mark.slow
+
 SHARD, LOSS_FILE = "token_ids_part_0000.npy", "labels_mask_part_0000.npy"
 FIRST = DOCUMENTS[0]
 REPLY = [is_trained for _, is_trained in FIRST].index(True)

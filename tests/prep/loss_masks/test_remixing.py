@@ -20,6 +20,8 @@ from tests.support.loss_masks import (
     write_conversations,
 )
 
+pytestmark = pytest.mark.slow
+
 TRL = "output.format=trl"
 ENDED = [as_stored(each, "olmo") for each in DOCUMENTS]
 

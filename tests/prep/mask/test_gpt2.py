@@ -12,6 +12,8 @@ from prep.tokenizer.resolve import resolve_tokenizer
 from tests.prep.mask.families import emitted_pairs, real_file
 from tests.support.material import GPT2, material
 
+pytestmark = pytest.mark.slow
+
 STRAY_BYTES = set(map(chr, range(0xDC80, 0xDD00)))
 
 

@@ -13,6 +13,8 @@ from tests.support import gate as gates
 from tests.support.jobs import Output, job_arguments, prepare, prose, shardmill, write_jsonl
 from tests.support.processes import start, wait_until
 
+pytestmark = pytest.mark.slow
+
 DOCUMENTS = prose(50)
 
 

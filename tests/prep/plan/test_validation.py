@@ -10,6 +10,8 @@ import shardmill as api
 from tests.support.jobs import byte_tokens, prepare, refusal, shardmill, write_jsonl
 from tests.support.phases import NAMES, mixed, mixing, rows_of, write_sources
 
+pytestmark = pytest.mark.slow
+
 VAL = (300, 200, 250)
 BY_SOURCE = "output.val_name=val/{source}"
 

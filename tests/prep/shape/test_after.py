@@ -11,6 +11,8 @@ from prep.shape import earlier
 from tests.support.jobs import byte_tokenizer, prepare, prose, refusal, write_jsonl
 from tests.support.phases import mixed, mixing, rows_of, write_sources
 
+pytestmark = pytest.mark.slow
+
 TEXTS = prose(30, words=10)
 PACKED = ["output.format=parquet", "pack.length=32"]
 

@@ -15,6 +15,8 @@ from tests.support.jobs import byte_tokenizer, job_arguments, prepare, refusal, 
 from tests.support.text import texts
 from tests.support.warcs import by_record, crawl, page, record
 
+pytestmark = pytest.mark.slow
+
 WAT = by_record([record("metadata", "{}", "application/json")])
 SITE = {"a.html": page("one"), "b/c.HTM": page("two"), "style.css": "p {}" * 999, "robots.txt": "Allow: /"}
 

@@ -13,6 +13,8 @@ from tests.support.jobs import Output, byte_tokenizer, prepare, prose, refusal, 
 from tests.support.material import ROOT
 from tests.support.stopping import stopping_at
 
+pytestmark = pytest.mark.slow
+
 TEXTS = prose(120)
 TRAINS = ["tokenizer.name=null", "train_tokenizer.kind=bpe", "train_tokenizer.vocabulary_size=300"]
 CHATML = (

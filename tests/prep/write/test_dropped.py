@@ -19,6 +19,8 @@ from tests.support.inputs import exhaustive, write
 from tests.support.jobs import prepare, prose, refusal, sha256, shardmill, write_jsonl, write_parquet
 from tests.support.stopping import stopping_at
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = ["id", "file", "row", "reason", "detail", "text", "step"]
 LATER = {("dedup", "duplicate"), ("budget", "over_budget"), ("pack", "partial_row")}
 EVERYTHING = {

@@ -17,6 +17,8 @@ from tests.support.jobs import (
 )
 from tests.support.tiny_mask import mask_settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def settings(tmp_path):

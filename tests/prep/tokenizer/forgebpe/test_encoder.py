@@ -13,6 +13,8 @@ from prep.tokenizer.forgebpe.trainer import train
 from prep.tokenizer.origin.conversion import as_tokenizers
 from tests.support.forgebpe import arrow, by_document, documents, models, serial_encode
 
+pytestmark = pytest.mark.slow
+
 
 def encode(model, texts, special_tokens=(), **options):
     return by_document(

@@ -6,6 +6,8 @@ from prep.tokenizer.kernel.tables import load_tables
 from prep.tokenizer.spec import Definition
 from tests.support.material import GPT2, hub_file
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", [GPT2, "google-t5/t5-small", "google-bert/bert-base-uncased"])
 def test_the_other_process_is_asked_for_the_very_code_that_encoding_needs(name, monkeypatch):

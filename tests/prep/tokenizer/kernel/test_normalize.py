@@ -22,6 +22,8 @@ from tests.prep.tokenizer.kernel.normalizers import (
 from tests.prep.tokenizer.kernel.toys import as_definition, toy_json
 from tests.support.markup import assert_same, markup_of, with_random_ranges
 
+pytestmark = pytest.mark.slow
+
 ADDED = {"<s>": False, "</s>": False, "<|Caf\xe9|>": True, "The\u2122": True}
 """Added tokens, and whether each is `normalized`."""
 SPELLINGS = (*ADDED, "<|CAFE\u0301|>", "<|cafe|>", "<|Caf\x01\xe9|>", "TheTM")

@@ -13,6 +13,8 @@ from tests.prep.tokenizer.kernel.engines import Engines, as_texts, slice_and_who
 from tests.prep.tokenizer.kernel.texts import tricky_texts
 from tests.prep.tokenizer.kernel.toys import toy
 
+pytestmark = pytest.mark.slow
+
 RULES = [*PATTERNS, "starcoder", "deepseek"]
 ONE_OF_EACH = " \n\t\u3000sA\u98a8\u0301'/.\u30027\u0663"
 

@@ -18,6 +18,8 @@ from tests.prep.tokenizer.kernel.toys import (
     toy_json,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("shape", [*SHAPES, *PIECE_SHAPES, *regex_shapes()])
 @slice_and_whole("seeds", 2, 40)

@@ -16,6 +16,8 @@ from tests.support.api import job_keys
 from tests.support.jobs import Output, prose, write_jsonl
 from tests.support.tokenizer_files import tokenizer_files, write_files
 
+pytestmark = pytest.mark.slow
+
 CHATML = (
     "{{ bos_token }}{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}"
     "<|start|>{{ m.role }}\n{{ m.content }}"

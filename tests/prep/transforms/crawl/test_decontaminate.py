@@ -13,6 +13,8 @@ from prep.transforms.crawl.ngram_index import NgramIndex, Ngrams
 from tests.support.curation import pinned, transformed
 from tests.support.jobs import prepare, prose, refusal, shardmill, write_jsonl, write_parquet
 
+pytestmark = pytest.mark.slow
+
 QUESTION = "A farmer's ducks lay 16 eggs a day, and she sells each for $2. How much does she earn in a week?"
 ANSWER = "She sells sixteen eggs for two dollars each, which over seven days comes to 224 dollars."
 SHORT = "Which river runs through the old town of Ljubljana?"

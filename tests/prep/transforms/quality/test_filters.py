@@ -9,6 +9,8 @@ from tests.support import quality as plain
 from tests.support.jobs import prepare, refusal, write_jsonl
 from tests.support.quality import CHAIN, as_records, entry, hard_texts, loaded, verdicts
 
+pytestmark = pytest.mark.slow
+
 TEXTS = hard_texts(200, 2)
 GOOD = "\n".join(f"The mill{n} and wheel{n} turn{n} with water{n} from river{n} today{n}." for n in range(9))
 

@@ -15,6 +15,8 @@ from prep.transforms.quality.splitter import Passages, Splitter, shared_splitter
 from tests.support.jobs import job_arguments, shardmill, write_jsonl
 from tests.support.quality import CHAIN, as_records, hard_texts, loaded, spacy_for, spacy_split, verdicts
 
+pytestmark = pytest.mark.slow
+
 
 def assert_splits_as_spacy(texts, language="en"):
     for text, ours in zip(texts, Splitter(language).words_and_sentences(texts), strict=True):
