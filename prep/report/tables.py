@@ -154,7 +154,7 @@ def settings(manifest: Manifest) -> Markup:
 
 def _main_settings(manifest: Manifest) -> Iterator[tuple[str, str]]:
     recipe, tokenizer = manifest.recipe, manifest.tokenizer
-    yield "Tokenizer", f"{tokenizer['name'] or 'a local one'}, {tokenizer['id_limit']:,} ids"
+    yield "Tokenizer", f"{tokenizer['name'] or 'your own'}, {tokenizer['id_limit']:,} ids"
     yield "Its sha256", tokenizer["sha256"]
     if trained_on := manifest.bpe_training:
         yield "Its split rule", recipe.train_tokenizer.split

@@ -150,4 +150,4 @@ def _changed_files(then: list[Json], now: list[Json]) -> Iterator[str]:
 
 def _describe(tokenizer: Json) -> str:
     frame = f"{tokenizer['before']} before and {tokenizer['after']} after a document"
-    return f"{tokenizer['name'] or 'a local one'} (sha256 {tokenizer['sha256'][:8]}, {frame})"
+    return f"{tokenizer['name'] or 'your own'} (sha256 {tokenizer['sha256'][:8]}, {frame})"

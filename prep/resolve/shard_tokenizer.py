@@ -46,7 +46,7 @@ def tokenizer_for(
     if is_named:
         return settings, resolve_tokenizer(settings)
     tokenizer = _stored_tokenizer(output, settings, is_unchanged=settings == stored)
-    log.info("The tokenizer is that of %s: %s.", output.shown, tokenizer.name or "a local one")
+    log.info("The tokenizer is that of %s: %s.", output.shown, tokenizer.name or "your own")
     return replace(settings, name=f"{output.shown}/{_FOLDER}"), tokenizer
 
 

@@ -37,14 +37,14 @@ def show_output(output_uri: str, manifest: Manifest, seconds: float) -> None:
         say(f"  shardmill prepare tokenizer.name={shlex.quote(place)} source.path=YOUR_TEXT")
     elif isinstance(FORMATS.get(manifest.format), TextFormat):
         say(f"  shardmill inspect {shlex.quote(place)} --at 0")
-    elif manifest.shards() and not storage.scheme_of(place):
+    elif manifest.shards():
         code = f"import shardmill; print(shardmill.open({place!r}).tokens()[:20])"
         say(f"  python -c {_quoted(code)}")
 
 
 def show_summary(output_uri: str, manifest: Manifest) -> None:
     about = manifest.tokenizer
-    tokenizer = f"{about['name'] or 'a local one'}, {about['id_limit']:,} ids, sha256 {about['sha256'][:12]}"
+    tokenizer = f"{about['name'] or 'your own'}, {about['id_limit']:,} ids, sha256 {about['sha256'][:12]}"
     _show(output_uri, manifest, short_path(storage.shown(output_uri)), ("tokenizer", tokenizer))
 
 
