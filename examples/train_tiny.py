@@ -3,7 +3,7 @@
     shardmill prepare recipe=demo
     python examples/train_tiny.py out/demo
 
-After each output it measures the validation loss, also with the canonical mask if the output has one.
+It prints each output's validation loss before and after, and with the canonical mask if there is one.
 It needs shardmill[torch], and runs on a CPU.
 """
 
@@ -43,34 +43,24 @@ def loss_of(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     return cross_entropy(logits.flatten(0, 1), targets, reduction="sum") / (targets >= 0).sum().clamp(min=1)
 
 
-def train(model: TinyModel, outputs: list[str], steps: int) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
-    for output in outputs:
-        print(f"training on {output}")
-        windows = shardmill.Windows(output, "train", length=WINDOW, batch_size=BATCH, labels=True)
-        for step, batch in enumerate(islice(DataLoader(windows, batch_size=None), steps)):
-            loss = loss_of(model(batch["input_ids"][:, :-1]), batch["labels"])
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            if step % 20 == 0:
-                print(f"step {step:4}  loss {loss.item():.3f}", flush=True)
-        if "val" in shardmill.open(output).splits:
-            validate(model, output)
+def train(model: TinyModel, optimizer: torch.optim.Optimizer, output: str, steps: int) -> None:
+    windows = shardmill.Windows(output, "train", length=WINDOW, batch_size=BATCH, labels=True)
+    for step, batch in enumerate(islice(DataLoader(windows, batch_size=None), steps)):
+        loss = loss_of(model(batch["input_ids"][:, :-1]), batch["labels"])
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if step % 20 == 0:
+            print(f"step {step:4}  loss {loss.item():.3f}", flush=True)
 
 
 @torch.no_grad()
-def validate(model: TinyModel, output: str) -> None:
-    windows = shardmill.Windows(output, "val", length=WINDOW, batch_size=VALIDATION_BATCH, labels=True)
-    inputs, labels = (batch := windows[0])["input_ids"][:, :-1], batch["labels"]
-    logits = model(inputs)
-    print(f"validation loss: {loss_of(logits, labels):.4f}")
-    try:
-        mask = load_mask(output)
-    except shardmill.UserError as error:
-        print(f"with the canonical mask: not measured. {error}")
-    else:
-        print(f"with the canonical mask: {loss_of(apply_mask(logits, inputs, mask), labels):.4f}")
+def validate(model: TinyModel, output: str, with_canonical_mask: bool = False) -> float:
+    batch = shardmill.Windows(output, "val", length=WINDOW, batch_size=VALIDATION_BATCH, labels=True)[0]
+    logits = model(inputs := batch["input_ids"][:, :-1])
+    if with_canonical_mask:
+        logits = apply_mask(logits, inputs, load_mask(output))
+    return loss_of(logits, batch["labels"]).item()
 
 
 def main() -> None:
@@ -82,7 +72,18 @@ def main() -> None:
     shardmill.Windows(arguments.outputs, length=WINDOW, batch_size=BATCH)  # It refuses unequal tokenizers.
     torch.manual_seed(0)
     model = TinyModel(shardmill.open(arguments.outputs[0]).vocabulary_size)
-    train(model, arguments.outputs, arguments.steps)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2, fused=True)
+    for output in arguments.outputs:
+        print(f"training on {output}")
+        has_validation = "val" in shardmill.open(output).splits
+        before = validate(model, output) if has_validation else None
+        train(model, optimizer, output, arguments.steps)
+        if has_validation:
+            print(f"validation loss: {before:.4f} before, {validate(model, output):.4f} after")
+            try:
+                print(f"with the canonical mask: {validate(model, output, with_canonical_mask=True):.4f}")
+            except shardmill.UserError as error:
+                print(f"with the canonical mask: not measured. {error}")
 
 
 if __name__ == "__main__":

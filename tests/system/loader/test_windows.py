@@ -155,6 +155,6 @@ def test_the_example_learns_and_the_mask_lowers_its_loss(corpus, tmp_path):
     prepare(corpus / "stories/TinyStories-valid.txt", tmp_path, *settings, "mask.device=cpu")
     command = [sys.executable, "examples/train_tiny.py", tmp_path, "--steps", "20"]
     printed = subprocess.check_output(command, cwd=ROOT, text=True)
-    first = float(re.search(r"  loss (\S+)", printed)[1])
-    plain, masked = map(float, re.findall(r"(?:validation loss|canonical mask): (\S+)", printed))
+    first, plain = map(float, re.search(r"(\S+) before, (\S+) after", printed).groups())
+    masked = float(re.search(r"canonical mask: (\S+)", printed)[1])
     assert 2 < masked < plain < first - 0.5
