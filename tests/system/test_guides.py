@@ -399,6 +399,25 @@ def test_classifier(reader, hub):
     assert reader.output("dclm").manifest["documents"]["dropped"]["low_score"] >= 1
 
 
+def test_whole_job(reader):
+    """test_whole_job.py runs these commands on real data and a cluster, and checks far more."""
+    folder, question = reader.folder / "out", "How many sheep are left if four of the nine have run away"
+    write(folder / "warcs/a.warc.gz", warcs.crawl([*[warcs.ARTICLE] * 2, f"{warcs.ARTICLE} {question}?"]))
+    write(folder / "stories.txt", "<|endoftext|>".join(STORIES))
+    write_jsonl(folder / "exam.jsonl", [{"question": question}])
+    write_jsonl(
+        folder / "conversations/a.jsonl", [{"prompt": q, "response": "Five."} for q in [question, *WEB]]
+    )
+    sizes = {"=8192": "=300", "50k": "1k", "=2M": "=9k", "=1M": "=3k"}
+    one_page = {"val_tokens: 100k": "val_tokens: 0, max_passes: 99", "web.weight=50": "web.weight=0"}
+    reader.follow("whole-job", {"s3://my-bucket": "out", **sizes, **one_page})
+
+    assert reader.output("clean").manifest["documents"]["dropped"] == {"contaminated": 1, "duplicate": 1}
+    assert reader.output("anneal").manifest["documents"]["dropped"]["used_before"] > 1
+    assert reader.output("anneal").tokens("val") == reader.output("stable").tokens("val")
+    assert reader.output("chat").manifest["documents"]["dropped"] == {"contaminated": 1}
+
+
 def test_crawl(reader, hub):
     folder, dump = reader.folder, "crawl-data/CC-MAIN-2024-22"
     data = warcs.crawl([warcs.ARTICLE, f"{warcs.ARTICLE} Write to ann@mail.org about it.", WEB[1]])
