@@ -44,6 +44,10 @@ def test_the_guides_can_all_be_followed_in_one_folder():
     written = re.compile(r"""(?:output\.uri=|"uri": ")(out/[\w/-]+)""")
     names = [name for path in pages for name in written.findall(path.read_text())]
     assert [name for name in names if names.count(name) > 1] == []
+    # The guides' `plan` commands check the default folder, so it must stay empty.
+    for path in pages:
+        for command in re.findall(r"^shardmill prepare .*", path.read_text().replace("\\\n", ""), re.M):
+            assert "output.uri=" in command or "recipe=" in command
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
