@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 
+from prep.shape import exchange
 from tests.support import warcs
 from tests.support.cluster import NODE, QUICK_HEALTH_CHECKS, running_cluster
 from tests.support.jobs import Output, shardmill, shardmill_process, write_jsonl
@@ -156,25 +157,25 @@ def run_on_the_cluster(nodes, s3, bucket, folder):
     def stored(output):
         return s3.names(f"{bucket}/{output}")
 
-    def parts(output):
-        return sum(name.endswith(".part") for name in stored(output))
+    def files(output, suffix):
+        return {name for name in stored(output) if name.endswith(suffix)}
 
     # The first node dies while the pool extracts pages, and the job ends on the head alone.
     crawl = nodes.submit(jobs["clean"], folder)
-    wait_for(lambda: parts("clean") >= 8 and has_actor(nodes.worker), crawl)
+    wait_for(lambda: len(files("clean", ".part")) >= 8 and has_actor(nodes.worker), crawl)
     nodes.kill_worker()
-    print(f"A node was killed with {parts('clean')} parts of the crawl stored.")
+    print(f"A node was killed with {len(files('clean', '.part'))} parts of the crawl stored.")
     assert "A worker was lost with its node" in finish(crawl)
     nodes.add_worker()
 
     for name in ("tokenizer", "web", "stable"):
         finish(nodes.run(jobs[name], folder))
 
-    # The second dies among plain tasks: the pool has ended, and the shuffle and `after` are to come.
+    # The second dies among plain tasks, once the shuffle has begun. Its replacement joins the running job.
     anneal = nodes.submit(jobs["anneal"], folder)
-    wait_for(
-        lambda: parts("anneal") and not any(map(has_actor, nodes.cluster.nodes.list_all_nodes())), anneal
-    )
+    wait_for(lambda: files("anneal", ".part"), anneal)
+    from_reading_the_first_phase = files("anneal", exchange.SUFFIX)
+    wait_for(lambda: files("anneal", exchange.SUFFIX) - from_reading_the_first_phase, anneal)
     nodes.kill_worker()
     assert "manifest.json" not in stored("anneal")
     print(f"A node was killed with {len(stored('anneal'))} files of the second phase stored.")
