@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import prep
@@ -47,7 +47,7 @@ def start_runner(execution: Execution) -> Iterator[Runner]:
         if not ray.is_initialized():
             stack.callback(ray_internals.stop_local if address == "local" else ray.shutdown)
             # Ray puts the working directory first on its workers' path, where a user's tokenize.py does harm.
-            with chdir(Path(prep.__file__).parents[1]), _keeping_signal_handlers():
+            with _working_in(Path(prep.__file__).parents[1]), _keeping_signal_handlers():
                 if address == "local":
                     ray_internals.start_local(execution.workers)
                 else:
@@ -74,6 +74,18 @@ def _last_words(text: str) -> Iterator[None]:
         yield
     finally:
         shell.communicate(b"\n")
+
+
+@contextmanager
+def _working_in(folder: Path) -> Iterator[None]:
+    """Return by a descriptor, since another node on this machine may be replacing a Ray job's folder."""
+    before = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+    try:
+        os.chdir(folder)
+        yield
+    finally:
+        os.fchdir(before)
+        os.close(before)
 
 
 @contextmanager

@@ -95,3 +95,21 @@ def test_last_words_outlast_rays_shutdown(monkeypatch):
     with start_runner(Mock(mode="ray")):
         pass
     assert [name for name, *_ in events.mock_calls] == ["shutdown", "goodbye"]
+
+
+def test_a_jobs_folder_may_be_away_while_the_cluster_is_joined(tmp_path, monkeypatch):
+    """Each node unpacks the folder of `ray job submit`. Nodes on one machine do so in the same place."""
+
+    def join(address):
+        (tmp_path / "job").rename(tmp_path / "away")
+        raise JobError("That is far enough.")
+
+    (tmp_path / "job").mkdir()
+    monkeypatch.chdir(tmp_path / "job")
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.setattr(ray, "shutdown", lambda: None)
+    monkeypatch.setattr("ray_jobs.runners.join_cluster", join)
+    with pytest.raises(JobError, match="far enough"), start_runner(Execution(mode="ray")):
+        pass
+    assert (tmp_path / "away").samefile(".")
