@@ -32,7 +32,7 @@ _UNITS = {
 _LARGEST = 2**62
 MIXTURE = "mixture"
 _COMPONENT_DEFAULTS = {"weight": None, "max_passes": 1, "val_tokens": None}
-_MAIN_NAMES = ("path", "uri", "name", "mode", "enabled")
+_MAIN_NAMES = ("path", "uri", "name", "mode", "kind", "enabled")
 _WORDS_FOR_A_URI = ("path", "dir", "directory", "folder", "url")
 _DESCRIPTIONS: dict[object, str] = {
     Count: "a whole number above 0, such as 4096, 3.2e9, 100M or 100MiB",

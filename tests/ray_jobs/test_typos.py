@@ -21,6 +21,7 @@ from tests.support.jobs import byte_tokenizer, shardmill, write_jsonl
         ("source.path=a.jsonl output=out", "such as output.uri."),
         ("source.path=a.jsonl tokenizer=gpt2", "such as tokenizer.name."),
         ("source.path=a.jsonl dedup=minhash", "such as dedup.mode."),
+        ("source.path=a.jsonl train_tokenizer=bpe", "such as train_tokenizer.kind."),
         ("mixture.a.weight=1 mixture.a.filter=5", "such as mixture.a.filter."),
         ("source.path=a.jsonl output.path=out", "Did you mean output.uri?"),
         ("--config-dir mine recipe=blend", "DIR/recipe/NAME.yaml"),
