@@ -30,8 +30,11 @@ MOST_VALUES_IN_A_PAGE = 1 << 22
 LARGEST_LOOKUP_TABLE = 1 << 22
 VALUES_IN_A_GLANCE = 1 << 12
 """So many are compared first, which is enough to tell most columns apart."""
-VALUES_FOR_AN_ENTRY = 8
-"""With at least so many values for each number in their range, the whole range serves as the dictionary."""
+SAMPLE_STEP, SPARSEST_SAMPLE = 61, 16
+"""If a sample has one in 16 of the numbers in its range, most are used, and the range is the dictionary.
+
+That holds for web text, but not for code, whose files would grow by a third. The step is no row's length.
+"""
 
 INT32, INT64 = 1, 2
 OPTIONAL, REPEATED = 1, 2
@@ -48,7 +51,7 @@ class ListColumn(NamedTuple):
     values: NDArray[Any]
     """Of all rows, end to end. They may have any integer type, but must fit the column's."""
 
-    def padding_against(self, other: "ListColumn") -> Int64s | None:
+    def uniform_differences(self, other: "ListColumn") -> Int64s | None:
         """Return where the columns differ, provided that each of them has only one value there."""
         if not np.array_equal(self.lengths, other.lengths):
             return None
@@ -132,12 +135,12 @@ def _schema_nodes(field: pa.Field) -> list[Struct]:
 
 
 def _encode_columns(columns: Sequence[ListColumn]) -> list[_EncodedColumn]:
-    """If a column differs from the first only in its padding, the two get the same data pages.
+    """If a column differs from the first only as padded labels do from ids, the two get the same data pages.
 
     The padding then has a dictionary entry of its own, which holds another value in each column.
     """
     first, *others = columns
-    found = ((at, first.padding_against(other)) for at, other in enumerate(others, 1))
+    found = ((at, first.uniform_differences(other)) for at, other in enumerate(others, 1))
     twin, padding = next((each for each in found if each[1] is not None), (None, None))
     if twin is None or padding is None:
         return [_encode(column, *_dictionary_encode(column.values)) for column in columns]
@@ -161,7 +164,7 @@ def _encode(column: ListColumn, dictionary: NDArray[Any], indices: NDArray[Any])
 def _dictionary_encode(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return a dictionary that has the values, and each one's index in it, in the fewest whole bytes."""
     low, high = int(values.min()), int(values.max())
-    if high - low < min(1 << 16, len(values) // VALUES_FOR_AN_ENTRY):
+    if high - low < min(1 << 16, SPARSEST_SAMPLE * len(np.unique(values[::SAMPLE_STEP]))):
         index_type = np.min_scalar_type(high - low)
         indices = values.astype(index_type)  # Both this and the subtraction wrap around.
         indices -= np.array(low).astype(index_type)

@@ -21,7 +21,11 @@ from prep.sources.records import BATCH_BYTES
 from prep.sources.values import from_arrow, nulls
 
 MOST_FIELDS = 64
-"""At any depth. Arrow stores a null for each field that an object lacks, and a map may have any keys."""
+"""At any depth. Arrow stores a null for each field that an object lacks, and a map may have any keys.
+
+For the same reason, a list of objects is left to orjson, and so are lines with fewer bytes than fields.
+"""
+OBJECTS_LEARNT_FROM = 256
 FREE_MISSES = 3
 """Arrow is tried until it has failed so many times more often than it has succeeded."""
 _STRING_OR_INTEGER = pa.null(), pa.string(), pa.int64()
@@ -47,7 +51,7 @@ class BulkParser:
         self._schema = None
         if objects and self._tries_left:
             with suppress(pa.ArrowException, OverflowError):  # As when a field has several types.
-                self._schema = self._if_suitable(pa.infer_type(objects))
+                self._schema = self._if_suitable(pa.infer_type(objects[:OBJECTS_LEARNT_FROM]))
             self._tries_left -= self._schema is None
 
     def parse(self, run: RecordRun, rows: Int64s) -> dict[Column, pa.Array] | None:
@@ -65,7 +69,9 @@ class BulkParser:
         }
 
     def _if_suitable(self, record: pa.StructType) -> pa.Schema | None:
-        if len(list(islice(_types_within(record), MOST_FIELDS + 1))) > MOST_FIELDS:
+        kinds = list(islice(_types_within(record), MOST_FIELDS + 1))
+        items = (each.value_type for each in kinds if pa.types.is_list(each))
+        if len(kinds) > MOST_FIELDS or any(map(pa.types.is_struct, items)):
             return None
         for column in self._columns:
             spellings = [field for field in record if column.find_in([field.name])]
@@ -75,7 +81,8 @@ class BulkParser:
 
 
 def _read(run: RecordRun, rows: Int64s, schema: pa.Schema) -> pa.Table | None:
-    if not 0 < run.size <= 2 * BATCH_BYTES or not _are_in_braces(run, rows):
+    places = len(rows) * sum(1 for _ in _types_within(pa.struct(schema)))
+    if not places < run.size <= 2 * BATCH_BYTES or not _are_in_braces(run, rows):
         return None
     try:
         table = arrow_json.read_json(

@@ -66,6 +66,11 @@ def test_a_long_row_goes_on_in_the_next_page(monkeypatch):
     check([random_group(random, 30, longest, 0, 300) for longest in (1, 16, 100)])
 
 
+def test_few_ids_of_a_large_vocabulary_get_a_small_dictionary():
+    ids = np.random.default_rng(0).choice([0, 7, 50_000], 1 << 20)
+    assert list_writer._dictionary_encode(ids)[0].tolist() == [0, 7, 50_000]
+
+
 def test_equal_values_in_other_rows_are_not_taken_for_a_repeated_column():
     values = np.arange(4)
     check([[ListColumn(np.array(lengths), values) for lengths in ([1, 3], [2, 2], [3, 1])]])
@@ -74,7 +79,7 @@ def test_equal_values_in_other_rows_are_not_taken_for_a_repeated_column():
 @pytest.mark.parametrize("distinct", [1, 2, 255, 256, 257, 1 << 16])
 @pytest.mark.parametrize("low", [-100, 40_000])
 def test_padded_labels_share_the_pages_of_the_ids(monkeypatch, low, distinct):
-    monkeypatch.setattr(list_writer, "VALUES_FOR_AN_ENTRY", 1)
+    monkeypatch.setattr(list_writer, "SAMPLE_STEP", 1)
     ids = np.tile(low + np.random.default_rng(0).permutation(distinct).astype(np.int32), 2)
     ids = np.r_[ids, ids[:1], ids[:1]]  # The pad id is in the text too.
     is_text = np.arange(len(ids)) < len(ids) - 2

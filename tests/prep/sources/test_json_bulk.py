@@ -23,13 +23,13 @@ USUAL = {
     "text": [b'"one"', b'"caf\\u00e9 \\ud83d\\ude00\\n"', '"é"'.encode(), b'""', b"null"],
     "id": [b"7", b"-9223372036854775808", b"null"],
     "score": [b"0.1", b"3", b"1e-7", b"9007199254740993", b"0.30000000000000004441", b"null"],
-    "meta": [b'{"tags": ["a"], "x": 1.5}', b'{"tags": [], "x": null}', b'{"none": [], "in": [{"y": 0.5}]}'],
+    "meta": [b'{"tags": ["a"], "x": 1.5}', b'{"tags": [], "x": null}', b'{"none": [], "in": [[0.5]]}'],
 }
 ODD_VALUES = [
     *(b"NaN", b"-NaN", b"Inf", b"-Inf", b"Infinity", b"1e999", b"1e-999", b"-0", b"01", b"1.", b"+1", b"1.0"),
     *(b"9223372036854775808", b"1" + 400 * b"0", b"true", b"[]", b"{}", b"[null]", b'"7"', b'"2020-01-01"'),
     *(b'"\\ud83d"', b'"\\ude00"', b'"\\u0000"', b'"\xff"', b'"\xed\xa0\x80"', b'"\t"', b'"\\x"', b'"\0"'),
-    *(b'{"x": Inf}', b'{"in": [{"y": Inf}]}', b'{"none": [null, null]}', b'{"x": 1, "x": 2}'),
+    *(b'{"x": Inf}', b'{"in": [[Inf]]}', b'{"none": [null, null]}', b'{"x": 1, "x": 2}'),
 ]
 ODD_KEYS = ["Text", " id", "ID", "text", "te\\u0078t", "absent", "Absent", "new", ""]
 ODD_LINES = [
@@ -89,7 +89,18 @@ def test_a_bad_line_sends_only_its_own_run_to_orjson(tmp_path):
     assert records_and_bulk_runs(write(tmp_path / "b.jsonl", "".join(lines)))[1] == clean[1] - 1 > 0
 
 
-def test_a_map_with_many_keys_is_left_to_orjson(tmp_path):
-    counts = ", ".join(f'"{number}": 1' for number in range(json_bulk.MOST_FIELDS))
-    path = write(tmp_path / "a.jsonl", 50 * f'{{"text": "one", "counts": {{{counts}}}}}\n')
-    assert records_and_bulk_runs(path)[1] == 0
+def many_fields(count):
+    return ", ".join(f'"{number}": 1' for number in range(count))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        50 * f'{{"text": "one", "map": {{{many_fields(json_bulk.MOST_FIELDS)}}}}}\n',
+        200 * '{"text": "one", "list": [{"a": 1}, {}, {}]}\n',
+        20 * (f'{{"text": "one", {many_fields(50)}}}\n' + 100 * "{}\n"),
+    ],
+    ids=["a map", "a list of objects", "empty objects"],
+)
+def test_what_arrow_would_fill_with_nulls_is_left_to_orjson(tmp_path, content):
+    assert records_and_bulk_runs(write(tmp_path / "a.jsonl", content))[1] == 0
