@@ -58,13 +58,10 @@ class EscapingTokenizer:
         if own not in taken:  # It is written in a form that the normalizer changes.
             own = taken.strip() or taken
         at = taken.index(own)
-        if (
-            token.normalized
-            and self._adds_a_prefix
-            and (at or not self._follows_the_prefix(tokens, position))
-        ):
-            # The token has also matched the space before it. Leave that, since its alias needs it too.
-            at = taken.find(f" {own}") + 1 or at
+        if token.normalized and self._adds_a_prefix and f" {own}" in taken:
+            # Such a token matches only after a space. If that space is the text's, its alias needs it too.
+            is_the_prefix = at == 0 and self._follows_the_prefix(tokens, position)
+            at = 0 if is_the_prefix else taken.index(f" {own}") + 1
         start += len(written[:at].encode())
         return start, start + len(written[at : at + len(own)].encode())
 
