@@ -135,25 +135,26 @@ def _schema_nodes(field: pa.Field) -> list[Struct]:
 
 
 def _encode_columns(columns: Sequence[ListColumn]) -> list[_EncodedColumn]:
-    """If a column differs from the first only as padded labels do from ids, the two get the same data pages.
+    """If a column differs from the first only as padded labels do from ids, the two share data pages."""
+    first, paired = columns[0], dict[int, _EncodedColumn]()
+    for at, other in enumerate(columns[1:], 1):
+        if (padding := first.uniform_differences(other)) is not None:
+            paired[0], paired[at] = _encode_pair(first, other, padding)
+            break
+    return [
+        paired.get(at) or _encode(each, *_dictionary_encode(each.values)) for at, each in enumerate(columns)
+    ]
 
-    The padding then has a dictionary entry of its own, which holds another value in each column.
-    """
-    first, *others = columns
-    found = ((at, first.uniform_differences(other)) for at, other in enumerate(others, 1))
-    twin, padding = next((each for each in found if each[1] is not None), (None, None))
-    if twin is None or padding is None:
-        return [_encode(column, *_dictionary_encode(column.values)) for column in columns]
+
+def _encode_pair(first: ListColumn, other: ListColumn, padding: Int64s) -> tuple[_EncodedColumn, ...]:
+    """The padding gets a dictionary entry of its own, which holds another value in each column."""
     dictionary, indices = _dictionary_encode(first.values)
     if len(padding):
         indices = indices.astype(np.min_scalar_type(len(dictionary)), copy=False)
         indices[padding] = len(dictionary)
-    own, twins = (np.append(dictionary, each.values[padding[:1]]) for each in (first, columns[twin]))
-    shared = _encode(first, own, indices)
-    known = {0: shared, twin: shared._replace(dictionary=twins)}
-    return [
-        known.get(at) or _encode(each, *_dictionary_encode(each.values)) for at, each in enumerate(columns)
-    ]
+    of_first, of_other = (np.append(dictionary, each.values[padding[:1]]) for each in (first, other))
+    encoded = _encode(first, of_first, indices)
+    return encoded, encoded._replace(dictionary=of_other)
 
 
 def _encode(column: ListColumn, dictionary: NDArray[Any], indices: NDArray[Any]) -> _EncodedColumn:
